@@ -1,0 +1,66 @@
+"""The `suboz` command. Only the chosen subcommand's module is imported."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from suboz.errors import SubozError
+
+# Each has a module `suboz.cli.NAME` with `configure(parser)` and `run(args) -> int`.
+# The module's docstring is its help text, example included.
+COMMANDS = {
+    "demo": "tune a bundled example, run it and show the saving",
+    "tune": "search for a smaller build of your project and write a plan",
+    "doctor": "list the compilers found and what each supports",
+    "trace": "write the training log of one compile",
+    "estimate": "estimate each function's native size from IR",
+    "log": "show, summarise and convert training logs",
+    "model": "show, check, optimise and quantise TFLite models",
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="suboz",
+        description="Make C and C++ programs smaller than -Oz with stock clang.",
+        epilog="example: suboz tune --budget 60 -- make -B CC='suboz-cc clang'",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        if argv and argv[0] == name:
+            module = import_module(f"suboz.cli.{name}")
+            command.description = module.__doc__
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"suboz {version('suboz')}")
+        parser.exit()
+    if "run" not in args:
+        parser.print_help(sys.stderr)
+        parser.exit(2)
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = parse(sys.argv[1:] if argv is None else argv)
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except SubozError as error:
+        print(f"suboz: error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
