@@ -1,0 +1,1 @@
+"""Driving clang: command lines, toolchains, the interactive channel and object files."""
