@@ -1,0 +1,1 @@
+"""The decisions that LLVM hands over: their features, legal replies and defaults."""
