@@ -6,9 +6,19 @@ Public names load on first use: the launcher imports this package once for every
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from suboz.errors import SubozError as SubozError
+    from suboz.logs.reader import LogFile as LogFile
+    from suboz.logs.reader import read_columns as read_columns
+    from suboz.logs.reader import read_log as read_log
+    from suboz.logs.writer import Logger as Logger
+    from suboz.logs.writer import convert_log as convert_log
     from suboz.tensors import TensorSpec as TensorSpec
 
 _HOMES = {
+    "LogFile": "suboz.logs.reader",
+    "Logger": "suboz.logs.writer",
+    "convert_log": "suboz.logs.writer",
+    "read_columns": "suboz.logs.reader",
+    "read_log": "suboz.logs.reader",
     "SubozError": "suboz.errors",
     "TensorSpec": "suboz.tensors",
 }

@@ -10,8 +10,8 @@ Payloads may hold newlines, so they are read by length. A new header starts the 
 
 import json
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 from suboz.errors import SubozError
 from suboz.tensors import TensorSpec
@@ -24,6 +24,11 @@ class Header(NamedTuple):
     features: tuple[TensorSpec, ...]
     score: TensorSpec | None = None
     advice: TensorSpec | None = None
+
+    @property
+    def columns(self) -> tuple[TensorSpec, ...]:
+        """The features, then the score if there is one."""
+        return (*self.features, self.score) if self.score else self.features
 
     @property
     def observation_bytes(self) -> int:
@@ -62,6 +67,7 @@ class Outcome(NamedTuple):
 
 
 Record = Header | Context | Observation | Outcome
+Item = TypeVar("Item")
 
 _PAYLOAD_LINE = re.compile(rb'\{ ?"o(?:(bservation)|utcome)": ?(\d{1,18}) ?\}\n')
 
@@ -80,10 +86,10 @@ class StreamParser:
 
     def feed(self, data: bytes) -> list[Record]:
         """Return the records that `data` completes."""
-        return list(self.records(data))
+        return list(self.split(data, self.parse_one))
 
-    def records(self, data: bytes) -> Iterator[Record]:
-        """Like `feed`, but the records before a damaged one come out before the error."""
+    def split(self, data: bytes, parse: Callable[[bytes, int], tuple[Item | None, int]]) -> Iterator[Item]:
+        """Like `feed`, but lazy, and with `parse` in the place of `parse_one`."""
         if self._pending:
             self._pending += data
             if len(self._pending) < self._wanted:
@@ -92,7 +98,7 @@ class StreamParser:
             self._pending.clear()
         position = 0
         while position < len(data):
-            record, end = self.parse_one(data, position)
+            record, end = parse(data, position)
             if record is None:
                 self._pending += data[position:]
                 self._wanted = end - position
@@ -126,13 +132,7 @@ class StreamParser:
     def finish(self) -> None:
         """Call at the end of the stream. Raises if it stopped inside a record."""
         if self._pending:
-            raise self.cut_off()
-
-    def cut_off(self) -> SubozError:
-        return SubozError(
-            f"{self.source} is cut off in the record at byte offset {self.offset}",
-            fix=f"write the log again, or keep only its first {self.offset} bytes, which are whole",
-        )
+            raise cut_off(self.source, self.offset)
 
     def damaged(self, problem: str) -> SubozError:
         return SubozError(
@@ -169,6 +169,13 @@ class StreamParser:
             raise self.damaged(f"a record is larger than the limit of {MAX_PAYLOAD_BYTES >> 20} MiB")
         self.header = header
         return header
+
+
+def cut_off(source: str, offset: int) -> SubozError:
+    salvage = f", or keep only its first {offset} bytes, which are whole" if offset else ""
+    return SubozError(
+        f"{source} is cut off in the record at byte offset {offset}", fix=f"write the log again{salvage}"
+    )
 
 
 def _json_line(fields: dict[str, object]) -> bytes:
