@@ -1,0 +1,34 @@
+"""Fixtures for every test: real compilers, and an environment that owes nothing to the user's."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from suboz.compiler.toolchain import bundled_clang, find_clang
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """One cache for the session, no plan or policy, and this installation's commands first on PATH."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SUBOZ_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("SUBOZ_PLAN", raising=False)
+        patch.delenv("SUBOZ_POLICY", raising=False)
+        patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session")
+def clang(isolated_environment):
+    """The compiler that suboz would pick on this machine."""
+    return find_clang()
+
+
+@pytest.fixture(scope="session", params=["clang-19", "clang-22", "bundled"])
+def each_clang(request, isolated_environment):
+    """Each supported compiler in turn. The bundled one has no C++ library headers."""
+    if request.param == "bundled":
+        return bundled_clang() or pytest.skip("the ziglang wheel is not installed")
+    return request.param if shutil.which(request.param) else pytest.skip(f"{request.param} is not installed")
