@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from suboz.logs.reader import read_log as read_log
     from suboz.logs.writer import Logger as Logger
     from suboz.logs.writer import convert_log as convert_log
+    from suboz.model.builder import GraphBuilder as GraphBuilder
+    from suboz.model.evaluator import ModelEvaluator as ModelEvaluator
+    from suboz.model.evaluator import read_interface as read_interface
+    from suboz.model.output_specs import OutputSpec as OutputSpec
+    from suboz.model.output_specs import load_output_specs as load_output_specs
     from suboz.tensors import TensorSpec as TensorSpec
 
 _HOMES = {
@@ -19,6 +24,11 @@ _HOMES = {
     "convert_log": "suboz.logs.writer",
     "read_columns": "suboz.logs.reader",
     "read_log": "suboz.logs.reader",
+    "GraphBuilder": "suboz.model.builder",
+    "ModelEvaluator": "suboz.model.evaluator",
+    "read_interface": "suboz.model.evaluator",
+    "OutputSpec": "suboz.model.output_specs",
+    "load_output_specs": "suboz.model.output_specs",
     "SubozError": "suboz.errors",
     "TensorSpec": "suboz.tensors",
 }

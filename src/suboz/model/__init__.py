@@ -1,0 +1,1 @@
+"""TFLite models as graphs: read, print, check, simplify, quantise, write and evaluate them."""
