@@ -10,6 +10,8 @@ from suboz.compiler.probe import DEFAULT_FEATURE, probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 
+DECISION = "inlining_decision"
+
 
 class DefaultInlining:
     """LLVM's own heuristic, as a policy."""
@@ -20,6 +22,10 @@ class DefaultInlining:
         return int(question[DEFAULT_FEATURE])
 
 
+def legal_inlining(question: Question, reply: float) -> int:
+    return int(reply != 0)
+
+
 class InlineSession(Session):
     """A session whose inlining questions hold right values on every clang.
 
@@ -27,6 +33,7 @@ class InlineSession(Session):
     read (None for all), includes both, a second compiler gets the same replies and supplies the lost value.
 
     It runs `argv` (by default the command as given), to which it adds its flags after the compiler's name.
+    If `argv` writes the command's own object, name that as `output`.
     """
 
     def __init__(
@@ -39,6 +46,7 @@ class InlineSession(Session):
         cwd: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         guard: Guard | None = None,
+        output: str | None = None,
     ) -> None:
         abilities = probe(command.compiler)
         abilities.require(INLINE, command.compiler[-1])
@@ -60,6 +68,7 @@ class InlineSession(Session):
             cwd=cwd,
             timeout=timeout,
             guard=guard,
+            output=output if argv or guard else command.output,
         )
         if self._overwritten and (features is None or self._overwritten in features):
             try:

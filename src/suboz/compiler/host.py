@@ -80,6 +80,7 @@ class _Channel:
         self.advisor = advisor
         self.parser = StreamParser(f"the compiler's {advisor} channel")
         self.context = ""
+        self.contexts: list[str] = []
         self.layout: Layout | None = None
         self.pack: Callable[[float], bytes] = bytes  # type: ignore[assignment]  # set by the header
         # Opening for both reading and writing never blocks, whether or not the compiler ever connects.
@@ -94,6 +95,7 @@ class _Channel:
                 yield Question(self.advisor, self.context, self.layout, record.payload)
             elif isinstance(record, Context):
                 self.context = record.name
+                self.contexts.append(record.name)
             elif isinstance(record, Header):
                 if record.advice is None:
                     raise self.parser.damaged("its header does not say what to reply")
@@ -106,6 +108,10 @@ class Session:
 
     `command` takes the flags that open the channels and returns the whole command line. Leaving the
     `with` block, or the death of this process, kills the compiler. So does `timeout`, in seconds.
+
+    A killed clang leaves a temporary file beside its object. So unless the object lies in a guard's folder,
+    name it as `output`: it is then written in place, and removed if the compiler does not run to its end.
+    A `guard` of your own must list it as unfinished.
     """
 
     def __init__(
@@ -116,8 +122,10 @@ class Session:
         cwd: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         guard: Guard | None = None,
+        output: str | None = None,
     ) -> None:
-        self.guard = guard or Guard()
+        self._output = _vacate(os.path.join(cwd or "", output)) if output else ()
+        self.guard = guard or Guard(self._output)
         self._timeout, self._deadline = timeout, time.monotonic() + timeout
         self._status: int | None = None
         self._channels: dict[int, _Channel] = {}
@@ -126,7 +134,7 @@ class Session:
         self._descriptors: list[int] = []
         self._poll = select.poll()
         try:
-            flags = []
+            flags = ["-fno-temp-file"] if self._output else []
             for advisor in advisors:
                 channel = _Channel(advisor, self.guard.path(advisor))
                 self._descriptors += channel.replies, channel.questions
@@ -201,16 +209,39 @@ class Session:
         """The latest header of each advisor that has connected."""
         return {c.advisor: c.layout.header for c in self._channels.values() if c.layout}
 
+    def contexts(self, advisor: str) -> list[str]:
+        """The advisor's contexts so far, in order, including those in which it asked nothing."""
+        return next(channel.contexts for channel in self._channels.values() if channel.advisor == advisor)
+
     def finish(self) -> Finished:
         """Wait for the end. No question may be left."""
         if self.next_question() is not None or self._status is None:
             raise RuntimeError("the compiler still has questions")
+        if self._status == 0:
+            for channel in self._channels.values():
+                channel.parser.finish()
         return Finished(self._status, self.guard.read("stdout"), self.guard.read("stderr"))
 
     def close(self) -> None:
         self.guard.close()
         while self._descriptors:
             os.close(self._descriptors.pop())
+        if self._output and (self._status is None or self._status < 0):
+            _vacate(*self._output)
+        self._output = ()
+
+
+def _vacate(path: str) -> tuple[str, ...]:
+    """Remove an object, as clang's own renaming would, so that other links to it keep their contents.
+
+    Returns its absolute path; or nothing if it must stay, as a device must.
+    """
+    try:
+        if os.path.isfile(path):
+            os.unlink(path)
+    except OSError:
+        return ()
+    return () if os.path.lexists(path) else (os.path.abspath(path),)
 
 
 def run(argv: list[str], cwd: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> Finished:

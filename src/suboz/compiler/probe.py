@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 from suboz.compiler.cache import cache_folder
 from suboz.compiler.channel import ADVISORS, INCLUDE_DEFAULT, INLINE, PRIORITY
 from suboz.compiler.command import llvm_flags
-from suboz.compiler.host import Session, run
+from suboz.compiler.host import Finished, Session, run
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 from suboz.files import write_atomically
 from suboz.logs.stream import Header, StreamParser
 
 DEFAULT_FEATURE = "inlining_default"
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _TIMEOUT = 60
+_SIGKILL = 9
 
 # LLVM inlines `tiny` and not `large`, so the feature that reads (1, 0) holds its decision.
 _SOURCE = b"""
@@ -63,27 +64,42 @@ def probe(compiler: Sequence[str]) -> Abilities:
     status = os.stat(found)
     identity = [_CACHE_VERSION, found, os.path.realpath(found), status.st_size, status.st_mtime_ns]
     path = cache_folder() / f"probe-{zlib.crc32(json.dumps(identity).encode()):08x}.json"
-    with suppress(OSError, ValueError, LookupError, TypeError, SubozError):
-        stored = json.loads(path.read_bytes())
-        if stored["identity"] == identity:
-            return _from_json(stored)
+    with suppress(OSError):
+        seal, _, stored = path.read_bytes().partition(b"\n")
+        if seal == _seal(identity, stored):
+            return _from_json(json.loads(stored))
     abilities = _examine(found)
     with suppress(OSError, SubozError):  # a read-only home only costs time
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, json.dumps({"identity": identity, **_to_json(abilities)}).encode())
+        stored = json.dumps(_to_json(abilities)).encode()
+        write_atomically(path, _seal(identity, stored) + b"\n" + stored)
     return abilities
 
 
+def _seal(identity: list[object], stored: bytes) -> bytes:
+    """A cache file's first line, which ties the rest to one compiler and shows any damage."""
+    return json.dumps([*identity, zlib.crc32(stored)]).encode()
+
+
+def _unless_killed(compiler: str, finished: Finished) -> Finished:
+    """A run that was killed from outside says nothing of the compiler, and must not reach the cache."""
+    if finished.status == -_SIGKILL:
+        raise SubozError(f"{compiler} was killed while suboz examined it", fix="free memory and try again")
+    return finished
+
+
+def _printed(compiler: str, *words: str) -> str:
+    return _unless_killed(compiler, run([compiler, *words], timeout=_TIMEOUT)).stdout.decode(errors="replace")
+
+
 def _examine(compiler: str) -> Abilities:
-    banner = run([compiler, "--version"], timeout=_TIMEOUT).stdout.decode(errors="replace")
+    banner = _printed(compiler, "--version")
     version = banner.partition("\n")[0].strip() or "unknown"
     if "clang" not in version:
         return Abilities(version, "", {}, "", frozenset())
     target = re.search(r"^Target: (\S+)", banner, re.MULTILINE)
-    listing = run(
-        [compiler, "-mllvm", "--help-hidden", "-c", "-xc", os.devnull, "-o", os.devnull], timeout=_TIMEOUT
-    )
-    options = frozenset(re.findall(r"^  --?([\w-]+)", listing.stdout.decode(errors="replace"), re.MULTILINE))
+    listing = _printed(compiler, "-mllvm", "--help-hidden", "-c", "-xc", os.devnull, "-o", os.devnull)
+    options = frozenset(re.findall(r"^  --?([\w-]+)", listing, re.MULTILINE))
     headers = {advisor: header for advisor in ADVISORS if (header := _ask(compiler, advisor, [])[0])}
     default_feature = ""
     if INLINE in headers:
@@ -108,7 +124,8 @@ def _ask(compiler: str, advisor: str, extra: list[str]) -> tuple[Header | None, 
                 questions.append(dict(question))
                 is_ranking = advisor in (INLINE, PRIORITY)
                 session.reply(0 if is_ranking else question["mask"].index(1))
-            return session.headers().get(advisor) if session.finish().status == 0 else None, questions
+            status = _unless_killed(compiler, session.finish()).status
+            return session.headers().get(advisor) if status == 0 else None, questions
 
 
 def _to_json(abilities: Abilities) -> dict[str, Any]:
