@@ -17,6 +17,7 @@ _OPTIONS = {
 }
 ADVISORS = tuple(_OPTIONS)
 INCLUDE_DEFAULT = "-inliner-interactive-include-default"
+NEVER_INLINE = "-inline-threshold=-1000000"  # makes LLVM's own heuristic refuse every call
 
 
 def channel_options(advisor: str, base: str) -> list[str]:

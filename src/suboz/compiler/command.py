@@ -36,7 +36,7 @@ _TAKES_VALUE = frozenset(_SIDE_OUTPUTS_WITH_VALUE) | frozenset(
         " -isysroot -iwithsysroot -ivfsoverlay -cxx-isystem -stdlib++-isystem --sysroot -target -arch"
         " -Xclang -Xlinker -Xassembler -Xpreprocessor -Xanalyzer -mllvm --param --config -framework"
         " -resource-dir -rpath -install_name -working-directory -ccc-gcc-name -dumpdir -meabi"
-        " -mthread-model -fdebug-compilation-dir -index-store-path --include-directory --define-macro"
+        " -Ttext -Tdata -Tbss -mthread-model -fdebug-compilation-dir -index-store-path --include-directory --define-macro"
     )
 )
 
@@ -77,18 +77,25 @@ class Declined:
 
 
 class Command:
-    """A parsed command. `argv` is as given; `flags` holds each flag with its value, response files expanded."""
+    """A parsed command. `argv` is as given; `words` and `flags` have response files expanded."""
 
     def __init__(self, argv: list[str], start: int) -> None:
         self.argv = argv
         self.compiler = argv[:start]  # more than one word after a wrapper such as ccache
-        self.flags: list[tuple[str, ...]] = []
-        self.inputs: list[str] = []
         self.words: list[str] = []
+        self.items: list[tuple[str, ...]] = []  # flags and inputs together, in order; an input is ("", path)
         self.output = ""
         self.language = ""
         self.level = "-O0"
         self.lto = ""  # "", "full" or "thin"
+
+    @property
+    def flags(self) -> list[tuple[str, ...]]:
+        return [item for item in self.items if item[0]]
+
+    @property
+    def inputs(self) -> list[str]:
+        return [item[1] for item in self.items if not item[0]]
 
     def has(self, *prefixes: str) -> bool:
         return any(flag[0].startswith(prefixes) for flag in self.flags)
@@ -125,9 +132,24 @@ class Compile(Command):
 class Link(Command):
     """A link of objects and libraries."""
 
+    def linker_words(self) -> list[str]:
+        """What -Wl and -Xlinker hand to the linker."""
+        return [word for flag in self.flags for word in handed_to_linker(flag)]
+
+
+def handed_to_linker(flag: tuple[str, ...]) -> list[str]:
+    if flag[0].startswith("-Wl,"):
+        return flag[0].split(",")[1:]
+    return list(flag[1:]) if flag[0] == "-Xlinker" else []
+
 
 def llvm_flags(*options: str) -> list[str]:
     return [word for option in options for word in ("-mllvm", option)]
+
+
+def linker_flags(*words: str) -> list[str]:
+    """Unlike -Wl, this lets a word hold commas."""
+    return [part for word in words for part in ("-Xlinker", word)]
 
 
 def classify(argv: list[str], cwd: str = "") -> Compile | Link | Declined:
@@ -136,7 +158,7 @@ def classify(argv: list[str], cwd: str = "") -> Compile | Link | Declined:
     name = os.path.basename(argv[start - 1])
     if "clang-cl" in name:
         return Declined("it uses clang-cl's syntax")
-    words = _expand(argv[start:], cwd, 0)
+    words = expand_responses(argv[start:], cwd)
     if words is None:
         return Declined("it has a response file that cannot be read twice")
     command = Compile(argv, start) if "-c" in words else Link(argv, start)
@@ -153,12 +175,12 @@ def _parse(command: Command) -> str:
     words = iter(command.words)
     for word in words:
         if word == "--":
-            command.inputs += words
+            command.items += [("", path) for path in words]
             command.language = language
         elif word in _DECLINED:
             return _DECLINED[word]
         elif not word.startswith("-"):
-            command.inputs.append(word)
+            command.items.append(("", word))
             command.language = language
         elif word.startswith(_DECLINED_PREFIX_TUPLE):
             return next(why for prefix, why in _DECLINED_PREFIXES.items() if word.startswith(prefix))
@@ -169,7 +191,7 @@ def _parse(command: Command) -> str:
                 if value is None:
                     return f"{word} has no value"
                 flag = ({"--output": "-o", "--language": "-x"}.get(word, word), value)
-            command.flags.append(flag)
+            command.items.append(flag)
             if flag[0] == "-o":
                 command.output = flag[1]
             elif flag[0] == "-x":
@@ -232,7 +254,7 @@ def _is_probe(command: Command) -> bool:
     return any(mark in path for mark in marks for path in (output, *command.inputs[:1]))
 
 
-def _expand(words: list[str], cwd: str, depth: int) -> list[str] | None:
+def expand_responses(words: list[str], cwd: str, depth: int = 0) -> list[str] | None:
     """Replace each @file by its words. None if one is a stream, unreadable or past a limit."""
     expanded = []
     for word in words:
@@ -247,7 +269,7 @@ def _expand(words: list[str], cwd: str, depth: int) -> list[str] | None:
             if status.st_size > MAX_RESPONSE_BYTES or path.startswith(("/dev/fd/", "/dev/std")):
                 return None
             with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                inner = _expand(split_response(file.read()), cwd, depth + 1)
+                inner = expand_responses(split_response(file.read()), cwd, depth + 1)
         except (OSError, ValueError):
             return None
         if inner is None:

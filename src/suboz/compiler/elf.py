@@ -133,11 +133,6 @@ class Elf:
         """Bytes of code, read-only data, data and unwind tables."""
         return sum(section.size for section in self.sections if section.is_stored)
 
-    def code_digest(self) -> str:
-        """A checksum of the machine code alone, so that paths and dates in data do not change it."""
-        code = b"".join([self.contents(section) for section in self.sections if section.is_code])
-        return f"{crc32(code):08x}{adler32(code):08x}"
-
     def function_sizes(self) -> dict[str, int]:
         return {s.name: s.size for s in self.symbols() if s.type == STT_FUNC and s.section > 0}
 
@@ -148,3 +143,9 @@ def read_elf(path: str) -> Elf:
             return Elf(file.read(), path)
     except OSError as error:
         raise SubozError(f"cannot read {path}: {error.strerror}", fix="check the path") from error
+
+
+def code_digest(objects: list[Elf]) -> str:
+    """A checksum of the machine code alone, so that paths and dates in data do not change it."""
+    code = b"".join([elf.contents(section) for elf in objects for section in elf.sections if section.is_code])
+    return f"{crc32(code):08x}{adler32(code):08x}"

@@ -13,7 +13,11 @@ import resource
 from suboz.errors import SubozError
 
 _SIGINT, _SIGKILL, _SIGPIPE, _SIGXFSZ = 2, 9, 13, 25  # `signal` is slow to import
-_GUARD = 'trap "" HUP INT TERM; while read -r child; do last=$child; done; kill -9 $last; rm -rf -- "$@"; kill -9 0'
+_GUARD = """
+trap "" HUP INT TERM
+while read -r child; do running=$child; done
+kill -9 $running; rm -rf -- "$@"; kill -9 0
+"""
 _IN_FOLDER = 'cd -- "$0" && exec "$@"'
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 

@@ -1,0 +1,76 @@
+"""Facts about the functions in a module, read from textual IR."""
+
+import re
+from typing import NamedTuple
+
+_NAME = r'@([-\w$.]+|"[^"]*")'
+_DEFINITION = re.compile(rf"^define ([^@\n]*){_NAME}(\(.*)\{{\n((?:.*\n)*?)\}}$", re.MULTILINE)
+_DECLARATION = re.compile(rf"^declare [^@\n]*{_NAME}\(.* #(\d+)", re.MULTILINE)
+_GROUP = re.compile(r"^attributes #(\d+) = (.*)", re.MULTILINE)
+_GLOBAL = re.compile(r"^@.*", re.MULTILINE)
+_CALLED = re.compile(rf"{_NAME}\(")
+_MENTIONED = re.compile(rf"{_NAME}(?![-\w$.(])")
+_INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]*%[-\w$.]+\(")
+_ASSEMBLY = re.compile(r' asm [a-z ]*"([^"]*)", "([^"]*)"')
+_SECTION = re.compile(r'(?: section |"implicit-section-name"=)"([^"]*)"')
+_CONSTANT_OPERAND = re.compile(r"(?:^|,)[^,{~=]*[inI-PSsXe]")
+_READS_ITS_FRAME = re.compile(
+    r"llvm\.(returnaddress|frameaddress|addressofreturnaddress|sponentry|eh\.dwarf)"
+)
+_STARTUP_SECTION = ".text.startup"  # where clang itself puts C++ initialisers
+
+
+class Function(NamedTuple):
+    linkage: str  # LLVM's word for it; "external" where the IR has none
+    section: str  # the section that the user named, or ""
+    is_fragile: bool  # whether it builds, or what it does, can depend on being inlined
+    for_size: bool
+    has_frame_pointer: bool
+    uses_frame_register: bool  # its inline assembly names the x86 frame register
+    calls: frozenset[str]
+    calls_indirectly: bool
+    address_taken: bool
+
+    @property
+    def is_local(self) -> bool:
+        return self.linkage in ("internal", "private")
+
+
+def read_functions(ir_text: str) -> dict[str, Function]:
+    """Every defined function, by its symbol's name."""
+    groups = dict(_GROUP.findall(ir_text))
+    forbidden = {
+        name for name, group in _DECLARATION.findall(ir_text) if '"dontcall-' in groups.get(group, "")
+    }
+    definitions = _DEFINITION.findall(ir_text)
+    mentioned = {name for line in _GLOBAL.findall(ir_text) for name in _MENTIONED.findall(line)}
+    mentioned.update(name for *_, body in definitions for name in _MENTIONED.findall(body))
+    functions = {}
+    for prefix, name, signature, body in definitions:
+        group = re.search(r"\) [^()]*?#(\d+)", signature)
+        attributes = signature + (groups.get(group[1], "") if group else "")
+        section = _SECTION.search(attributes)
+        assembly = _ASSEMBLY.findall(body) if " asm " in body else []
+        calls = set(_CALLED.findall(body))
+        linkage = re.match(r"(internal|private|available_externally|linkonce\w*|weak\w*) ", prefix)
+        functions[_symbol(name)] = Function(
+            linkage=linkage[1] if linkage else "external",
+            section=section[1] if section and section[1] != _STARTUP_SECTION else "",
+            is_fragile=bool(calls & forbidden)
+            or any(_READS_ITS_FRAME.match(callee) for callee in calls)
+            or any(_CONSTANT_OPERAND.search(constraints) for _, constraints in assembly),
+            for_size=" optsize" in attributes or " minsize" in attributes,
+            has_frame_pointer=bool(re.search(r'"frame-pointer"="(?!none)', attributes)),
+            uses_frame_register=any("bp" in (code + constraints).lower() for code, constraints in assembly),
+            calls=frozenset(_symbol(callee) for callee in calls if not callee.startswith("llvm.")),
+            calls_indirectly=bool(_INDIRECT_CALL.search(body)),
+            address_taken=name in mentioned,
+        )
+    return functions
+
+
+def _symbol(name: str) -> str:
+    if not name.startswith('"'):
+        return name
+    raw = re.sub(rb"\\([0-9A-F]{2})", lambda match: bytes.fromhex(match[1].decode()), name[1:-1].encode())
+    return raw.removeprefix(b"\1").decode(errors="surrogateescape")  # \1 marks an asm label
