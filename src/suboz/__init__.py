@@ -6,6 +6,7 @@ Public names load on first use: the launcher imports this package once for every
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from suboz.errors import SubozError as SubozError
+    from suboz.estimator.estimate import SizeEstimator as SizeEstimator
     from suboz.logs.reader import LogFile as LogFile
     from suboz.logs.reader import read_columns as read_columns
     from suboz.logs.reader import read_log as read_log
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "LogFile": "suboz.logs.reader",
     "Logger": "suboz.logs.writer",
+    "SizeEstimator": "suboz.estimator.estimate",
     "convert_log": "suboz.logs.writer",
     "read_columns": "suboz.logs.reader",
     "read_log": "suboz.logs.reader",

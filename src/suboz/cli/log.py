@@ -17,13 +17,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from suboz.cli.plain import print_table, printable
+from suboz.cli.plain import print_table
 from suboz.errors import SubozError
 from suboz.logs.formats import FORMATS
 from suboz.logs.reader import LogFile, Step
 from suboz.logs.stream import Header
 from suboz.logs.summary import LogSummary
 from suboz.logs.writer import convert_log
+from suboz.model.graph import printable
 
 _STATISTICS = ("minimum", "mean", "maximum", "deviation", "not_finite")
 

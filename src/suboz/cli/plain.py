@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-
-def printable(text: str) -> str:
-    """`text` with control characters escaped, so that it cannot steer the terminal."""
-    return text if text.isprintable() else ascii(text)[1:-1]
+from suboz.model.graph import printable
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
