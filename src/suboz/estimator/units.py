@@ -19,7 +19,7 @@ from suboz.estimator.samples import Samples
 
 MAX_IR_BYTES = 1 << 30
 IR_SUFFIXES = (".ll", ".bc")
-SOURCE_SUFFIXES = (".c", ".i", ".cc", ".cpp", ".cxx", ".c++", ".C", ".ii")
+SOURCE_SUFFIXES = (".c", ".i", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".CXX", ".ii")
 
 _NO_PASSES = ["-Xclang", "-disable-llvm-passes"]
 _LAST_FLAGS = ["-Qunused-arguments", "-fno-lto", "-g0", "-Wno-error", "-fno-crash-diagnostics"]

@@ -4,6 +4,8 @@ import base64
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -12,7 +14,7 @@ from google.protobuf import message, proto, text_format
 from numpy.typing import NDArray
 
 from suboz.errors import SubozError
-from suboz.logs.messages import Function, SequenceExample, Struct
+from suboz.logs.messages import FeatureList, Function, SequenceExample, Struct
 from suboz.logs.rows import Rows, Section, cast_exactly, layout_of
 from suboz.logs.stream import Context, Header, cut_off
 from suboz.tensors import TensorSpec
@@ -20,6 +22,8 @@ from suboz.tensors import TensorSpec
 REWARD_NAMES = ("delta_size", "reward")  # the inliner's and the allocators'
 
 _WRAPPER_ENTRY = re.compile(rb"^(?=fields\b)", re.MULTILINE)
+_STEP = r"feature:? \{\s*\w+:? \{[^{}#]*\}\s*\}"
+_STEPS = re.compile(rf"^ *+(?:{_STEP}\s*)++", re.MULTILINE)
 _UNREADABLE = (message.DecodeError, text_format.ParseError, ValueError, OverflowError)
 
 
@@ -66,14 +70,32 @@ def _examples(data: bytes, binary: bool, source: str) -> Iterator[tuple[str, Any
         elif re.search(rb"\bstring_value\b\s*:", data):
             for entry in _WRAPPER_ENTRY.split(data):
                 for function in text_format.Parse(entry.decode("utf-8-sig"), Struct()).fields:
-                    yield function.key, text_format.Parse(function.value.string_value, SequenceExample())
+                    yield function.key, _parse_text(function.value.string_value)
                 offset += len(entry)
         else:
-            yield "", text_format.Parse(data.decode("utf-8-sig"), SequenceExample())
+            yield "", _parse_text(data.decode("utf-8-sig"))
     except _UNREADABLE as error:
         failure = cut_off(source, offset)
         detail = ascii(str(error)[:120])[1:-1]
         raise SubozError(f"{failure.cause}, or damaged there ({detail})", failure.fix) from error
+
+
+def _parse_text(text: str) -> Any:
+    """protobuf's text parser is slow and most steps' values recur, so it gets each distinct step once."""
+
+    @cache
+    def encoded(step: str) -> bytes:
+        return bytes(text_format.Parse(step, FeatureList()).SerializeToString())
+
+    runs = _STEPS.findall(text)
+    with suppress(text_format.ParseError):  # parsing it whole, below, gives the error's true position
+        example = text_format.Parse(_STEPS.sub("feature {}", text), SequenceExample())
+        columns = [entry.value for entry in example.feature_lists.feature_list]
+        if [len(column.feature) for column in columns] == [1] * len(runs):
+            for column, run in zip(columns, runs, strict=True):
+                column.ParseFromString(b"".join(map(encoded, re.findall(_STEP, run))))
+            return example
+    return text_format.Parse(text, SequenceExample())
 
 
 def _columns(example: Any, known: Sequence[TensorSpec], source: str) -> dict[TensorSpec, NDArray[np.uint8]]:

@@ -43,6 +43,13 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
 
 
 _POOL = _build_pool()
-SequenceExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("SequenceExample"))
-Function: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Function"))
-Struct: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Struct"))
+
+
+def _message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
+
+
+FeatureList = _message_class("FeatureList")
+SequenceExample = _message_class("SequenceExample")
+Function = _message_class("Function")
+Struct = _message_class("Struct")
