@@ -148,10 +148,12 @@ def match_specs(
 
 def as_result(value: Array, fetch: Fetch) -> Array:
     """Give a model's output the type and shape of its spec."""
-    if value.size != fetch.spec.element_count:
+    try:
+        value = value.reshape(fetch.spec.shape)
+    except ValueError:
         raise SubozError(
             f"output '{printable(fetch.tensor.name)}' came out as {format_shape(value.shape)}, "
             f"but is read as {_describe_spec(fetch.spec)}",
             fix="give its spec the shape that the model computes",
-        )
-    return np.asarray(value).reshape(fetch.spec.shape).view(fetch.spec.dtype)
+        ) from None
+    return value.view(np.uint8) if fetch.tensor.dtype == "BOOL" else value

@@ -8,13 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from suboz.errors import SubozError
-from suboz.model.graph import NUMPY_TYPES, Graph, Model, Node, Signature, Tensor, is_static, type_name
+from suboz.model.graph import (
+    NUMPY_TYPES,
+    Graph,
+    Model,
+    Node,
+    Signature,
+    Tensor,
+    format_shape,
+    is_static,
+    type_name,
+)
 from suboz.model.inference import infer_node
 from suboz.model.ops.facts import Fact, OpFault
 from suboz.model.ops.table import OPS
 from suboz.model.output_specs import OutputSpec, require_loggable, write_output_specs
 from suboz.model.schema import ENUM_OPTIONS, default_options
-from suboz.model.writer import write_model
+from suboz.model.writer import MODEL_FILE_NAME, create_folder, write_model
 from suboz.tensors import TensorSpec
 
 OUTPUT_NAME = "StatefulPartitionedCall"  # what TensorFlow's exporter calls every output
@@ -75,11 +85,18 @@ class GraphBuilder:
 
     def dense(self, tensor: Tensor, weights: ArrayLike, bias: ArrayLike, activation: str = "NONE") -> Tensor:
         """`tensor @ weights + bias` in float32. `activation` is NONE, RELU, RELU6 or another unary op."""
+        matrix = np.asarray(weights, np.float32)
+        if matrix.ndim != 2 or tensor.allocated_shape[-1:] != matrix.shape[:1]:
+            raise SubozError(
+                f"a tensor of shape {format_shape(tensor.shape)} cannot be multiplied by weights of shape "
+                f"{format_shape(matrix.shape)}",
+                fix="give weights of shape [inputs, outputs]",
+            )
         fused = activation in ("NONE", "RELU", "RELU6")
         result = self.op(
             "FULLY_CONNECTED",
             tensor,
-            np.asarray(weights, np.float32).T,
+            matrix.T,
             np.asarray(bias, np.float32),
             fused_activation_function=activation if fused else "NONE",
             keep_num_dims=len(tensor.allocated_shape) > 2,
@@ -109,13 +126,8 @@ class GraphBuilder:
         if not specs:
             raise SubozError("a policy needs an output", fix="pass the decision under its logging name")
         model = self.model(outputs)
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            raise SubozError(
-                f"cannot create {folder}: {error.strerror}", fix="name another folder"
-            ) from error
-        write_model(model, os.path.join(folder, "model.tflite"))
+        create_folder(folder)
+        write_model(model, os.path.join(folder, MODEL_FILE_NAME))
         write_output_specs(specs, folder)
         return specs
 

@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 
 from suboz.errors import SubozError
 from suboz.model.binding import Backend, match_specs, record_offsets, spec_of
-from suboz.model.graph import Array, format_shape
+from suboz.model.graph import Array, Model, format_shape
 from suboz.model.output_specs import OutputSpec
 from suboz.model.saved_model import SavedModel, find_saved_model
 from suboz.model.tflite import TfliteModel
+from suboz.model.writer import serialize_model
 from suboz.tensors import TensorSpec
+
+ModelSource = str | os.PathLike[str] | Model
 
 _CHUNK_ROWS = 1024
 _CHUNK_BYTES = 2**22
@@ -24,13 +27,15 @@ class ModelInterface(NamedTuple):
     outputs: list[TensorSpec]
 
 
-def read_interface(model: str | os.PathLike[str]) -> ModelInterface:
+def read_interface(model: ModelSource) -> ModelInterface:
     """A model's inputs and outputs, as specs that would bind to it. A free dimension is given as 1."""
     backend = _open(model)
     return ModelInterface(list(map(spec_of, backend.inputs)), list(map(spec_of, backend.outputs)))
 
 
-def _open(model: str | os.PathLike[str]) -> Backend:
+def _open(model: ModelSource) -> Backend:
+    if isinstance(model, Model):
+        return TfliteModel(model.copy(), serialize_model(model))
     saved_model = find_saved_model(os.fspath(model))
     return SavedModel(saved_model) if saved_model else TfliteModel.read(model)
 
@@ -38,13 +43,13 @@ def _open(model: str | os.PathLike[str]) -> Backend:
 class ModelEvaluator:
     """A model with one buffer for each input spec. One thread may use it at a time.
 
-    `model` is a `.tflite` file, a folder with `model.tflite`, or a SavedModel. An input spec that the model
-    lacks gets a buffer that nothing reads; every other mismatch is an error.
+    `model` is a `.tflite` file, a folder with `model.tflite`, a SavedModel or a graph. An input spec that
+    the model lacks gets a buffer that nothing reads; every other mismatch is an error.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: ModelSource,
         input_specs: Iterable[TensorSpec],
         output_specs: Iterable[TensorSpec | OutputSpec],
     ) -> None:
@@ -55,8 +60,9 @@ class ModelEvaluator:
         backend = _open(model)
         feeds, fetches, problems = match_specs(backend, self.input_specs, self.output_specs)
         if problems:
+            title = "the model" if isinstance(model, Model) else os.fspath(model)
             raise SubozError(
-                "\n  ".join([f"{os.fspath(model)} does not match its specs:", *problems]),
+                "\n  ".join([f"{title} does not match its specs:", *problems]),
                 fix="correct the specs, or use a model that was made for them",
             )
         self._offsets = record_offsets(self.input_specs)
@@ -120,7 +126,7 @@ class ModelEvaluator:
         if len(inputs) != len(self.input_specs):
             raise SubozError(f"the batch has {len(inputs)} inputs for {len(self.input_specs)} specs", fix)
         columns = {
-            index: _checked_column(np.asarray(values), spec)
+            index: checked_column(np.asarray(values), spec)
             for index, (values, spec) in enumerate(zip(inputs, self.input_specs, strict=True))
             if values is not None
         }
@@ -130,7 +136,7 @@ class ModelEvaluator:
         return columns
 
 
-def _checked_column(values: Array, spec: TensorSpec) -> Array:
+def checked_column(values: Array, spec: TensorSpec) -> Array:
     if not values.ndim or [n for n in values.shape[1:] if n != 1] != [n for n in spec.shape if n != 1]:
         raise SubozError(
             f"the batch for {spec.name!r} is {format_shape(values.shape)}, "

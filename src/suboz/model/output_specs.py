@@ -83,7 +83,7 @@ def _from_json(entry: object) -> OutputSpec:
     return OutputSpec(spec, entry["logging_name"])
 
 
-def _read_json(path: str) -> object:
+def read_limited(path: str) -> bytes:
     try:
         if path == "-":
             content = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
@@ -97,8 +97,12 @@ def _read_json(path: str) -> object:
         ) from error
     if len(content) > MAX_FILE_BYTES:
         raise SubozError(f"{path} is larger than the limit of 1 MiB", fix=f"name the model's {FILE_NAME}")
+    return content
+
+
+def _read_json(path: str) -> object:
     try:
-        return json.loads(content)
+        return json.loads(read_limited(path))
     except ValueError as error:
         raise SubozError(f"{path} is not JSON: {error}", fix="correct the file at that place") from error
     except RecursionError as error:

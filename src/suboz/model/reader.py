@@ -23,6 +23,7 @@ from suboz.model.graph import (
     printable,
 )
 from suboz.model.schema import FILE_IDENTIFIER, OPERATORS, TYPES, options_from_table
+from suboz.model.writer import MODEL_FILE_NAME
 
 MAX_FILE_BYTES = 2**30
 MAX_PARTS = 200_000  # tensors and nodes, in all subgraphs together
@@ -47,7 +48,7 @@ class _WholeSlices(bytes):
 def read_model_bytes(path: str | os.PathLike[str]) -> bytes:
     """The contents of a `.tflite` file, or of a folder's `model.tflite`."""
     if os.path.isdir(path):
-        path = os.path.join(path, "model.tflite")
+        path = os.path.join(path, MODEL_FILE_NAME)
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:

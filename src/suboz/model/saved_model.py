@@ -14,6 +14,7 @@ from suboz.errors import SubozError
 from suboz.model.binding import Feed, Fetch, as_result
 from suboz.model.graph import Array, Tensor, printable
 from suboz.model.reader import MAX_FILE_BYTES
+from suboz.model.writer import MODEL_FILE_NAME
 
 _FILE_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _HARMLESS_OP_NAMES = """
@@ -41,13 +42,15 @@ def find_saved_model(path: str) -> str | None:
     """The SavedModel's graph file, if that is what `path` means. A folder's `model.tflite` comes first."""
     if os.path.basename(path) in _FILE_NAMES:
         return path
-    if os.path.exists(os.path.join(path, "model.tflite")):
+    if os.path.exists(os.path.join(path, MODEL_FILE_NAME)):
         return None
     return next(filter(os.path.isfile, (os.path.join(path, name) for name in _FILE_NAMES)), None)
 
 
 def _tensorflow() -> Any:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # Errors arrive as exceptions, and oneDNN announces itself whatever the log level.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     try:
         import tensorflow
     except ImportError as error:

@@ -8,6 +8,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as generated
 
+from suboz.errors import SubozError
 from suboz.files import write_atomically
 from suboz.model.graph import Array, Graph, Model, Node, Quantization, Signature, Tensor, is_static
 from suboz.model.schema import (
@@ -19,11 +20,19 @@ from suboz.model.schema import (
     options_to_table,
 )
 
+MODEL_FILE_NAME = "model.tflite"  # in a policy's folder
 CONSTANT_ALIGNMENT = 16
 _SCHEMA_VERSION = 3
 _LARGEST_DEPRECATED_CODE = 127
 # These describe tensors and nodes by their positions, which writing changes.
 _POSITIONAL_METADATA = {"OfflineMemoryAllocation", "model_control_dependencies", "debug_metadata"}
+
+
+def create_folder(folder: str | os.PathLike[str]) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise SubozError(f"cannot create {folder}: {error.strerror}", fix="name another folder") from error
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:

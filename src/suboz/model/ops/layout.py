@@ -57,7 +57,18 @@ def reshape(site: Site) -> Fact:
             count = math.prod(filter(None, source.shape)) if both_empty else count
             rest, remainder = divmod(count, math.prod(size for size in wanted if size > 0))
             require(both_empty or not (remainder or 0 in wanted), misfit)
-    return Fact(source.dtype, tuple(rest if size == -1 else size for size in wanted))
+    shape = tuple(rest if size == -1 else size for size in wanted)
+    if (axes := _quantized_axes(site)) and is_static(source.shape) and is_static(shape):
+        # Every element keeps its scale only if as many elements follow the axis as before.
+        before, after = math.prod(source.shape[axes[0] + 1 :]), math.prod(shape[axes[1] + 1 :])
+        same_size(before, "the stride of the input's quantised axis", after, "that of the result's")
+    return Fact(source.dtype, shape)
+
+
+def _quantized_axes(site: Site) -> tuple[int, int] | None:
+    """Those of the input and of the result, if they have a scale for each index along one."""
+    before, after = site.node.operands[0].quantization, site.node.outputs[0].quantization
+    return (before.axis, after.axis) if before and after and len(before.scales) > 1 else None
 
 
 def expand_dims(site: Site) -> Fact:
@@ -104,10 +115,9 @@ def transpose(site: Site) -> Fact:
         return Fact(dtype, shape and (None,) * len(shape))
     axes = [wrapped(axis, len(shape), "an entry of perm") for axis in order]
     require(len(set(axes)) == len(axes), f"perm is {order}, but must name each of {len(axes)} axes once")
-    before, after = site.node.operands[0].quantization, site.node.outputs[0].quantization
-    if before and after and len(before.scales) > 1 and 0 <= after.axis < len(axes):
-        role = f"the axis that perm moves to the result's quantised axis {after.axis}"
-        same_size(before.axis, "the input's quantised axis", axes[after.axis], role)
+    if (quantized := _quantized_axes(site)) and 0 <= quantized[1] < len(axes):
+        role = f"the axis that perm moves to the result's quantised axis {quantized[1]}"
+        same_size(quantized[0], "the input's quantised axis", axes[quantized[1]], role)
     return Fact(dtype, tuple(shape[axis] for axis in axes))
 
 
@@ -128,6 +138,16 @@ def slice_(site: Site) -> Fact:
         to_end = None if extent is None or begin is None else extent - begin
         sizes.append(to_end if size == -1 else size)
     return Fact(dtype, tuple(sizes))
+
+
+def dynamic_slice(site: Site) -> Fact:
+    listed = site.options["slice_sizes"]
+    sizes = () if listed is None else tuple(map(int, listed))
+    same_size(len(site.all) - 1, "the number of starts", len(sizes), "the length of slice_sizes")
+    for axis, (size, extent) in enumerate(zip(sizes, site.ranked("input", len(sizes)), strict=True)):
+        fits = size >= 0 and (extent is None or size <= extent)
+        require(fits, f"slice_sizes[{axis}] is {size}, but that axis has size {extent}")
+    return Fact(site["input"].dtype, sizes)
 
 
 def strided_slice(site: Site) -> Fact:

@@ -82,6 +82,7 @@ OPS: Mapping[str, OpRule] = {
     "SQUEEZE": OpRule("input", layout.squeeze, "SqueezeOptions", rows.reshaping),
     "TRANSPOSE": OpRule("input perm", layout.transpose),
     "SLICE": OpRule("input begin size", layout.slice_, None, rows.slicing),
+    "STABLEHLO_DYNAMIC_SLICE": OpRule("input start*", layout.dynamic_slice, "StablehloDynamicSliceOptions"),
     "STRIDED_SLICE": OpRule("input begin end strides", layout.strided_slice, "StridedSliceOptions"),
     "CONCATENATION": OpRule("values*", layout.concatenation, "ConcatenationOptions", rows.joining),
     "PACK": OpRule("values*", layout.pack, "PackOptions", rows.joining),
