@@ -74,12 +74,15 @@ def measure(name: str, path: Path, steps: int) -> None:
     specs, per_context, _ = SHAPES[name]
     writing = seconds(lambda: write_log(path, specs, per_context, steps))
     baseline = seconds(lambda: sum(1 for _ in record_at_a_time(path)))
-    columns = seconds(lambda: read_columns(path))
+    # The first call also pays for getting fresh memory, which is slow in a virtual machine.
+    first, *later = [seconds(lambda: read_columns(path)) for _ in range(3)]
+    columns = min(later)
     streaming = seconds(lambda: sum(1 for _ in read_log(path)))
     peak = int(subprocess.check_output([sys.executable, "-c", STREAM, path])) * 1024
     print(
         f"{name:9} {steps:8} steps {path.stat().st_size / 1e6:4.0f} MB  Logger {writing:5.2f} s"
-        f"  baseline {baseline:5.2f} s  read_columns {columns:5.2f} s (x{baseline / columns:.0f})"
+        f"  baseline {baseline:5.2f} s  read_columns {columns:5.2f} s (x{baseline / columns:.0f};"
+        f" first call {first:.2f} s, x{baseline / first:.0f})"
         f"  read_log {streaming:5.2f} s in {peak / 1e6:.0f} MB"
     )
 

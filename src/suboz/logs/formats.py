@@ -11,7 +11,7 @@ FORMATS = {
     "text": "SequenceExample in LLVM 12's text layout",
 }
 
-_TEXT = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*+(?:feature_lists|fields)\s*(:?)\s*\{")
+_TEXT = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*(?:feature_lists|fields)\s*(:?)\s*\{")
 
 
 def detect_format(start: bytes, source: str) -> str:

@@ -23,7 +23,7 @@ REWARD_NAMES = ("delta_size", "reward")  # the inliner's and the allocators'
 
 _WRAPPER_ENTRY = re.compile(rb"^(?=fields\b)", re.MULTILINE)
 _STEP = r"feature:? \{\s*\w+:? \{[^{}#]*\}\s*\}"
-_STEPS = re.compile(rf"^ *+(?:{_STEP}\s*)++", re.MULTILINE)
+_STEPS = re.compile(rf"^ *+(?:{_STEP}\s*)+", re.MULTILINE)
 _UNREADABLE = (message.DecodeError, text_format.ParseError, ValueError, OverflowError)
 
 

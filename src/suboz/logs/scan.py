@@ -79,12 +79,12 @@ class _Scanner:
 def _run_pattern(digits: int, feature_bytes: int, reward_bytes: int | None) -> tuple[re.Pattern[bytes], int]:
     """A pattern for one or more steps exactly as LLVM writes them, and the length of each."""
     index = 10 ** (digits - 1)
-    step = rb'\{"observation":(\d{%d})\}\n.{%d}\n' % (digits, feature_bytes)
+    step = rb'\{"observation":(\d{%d}+)\}\n.{%d}+\n' % (digits, feature_bytes)
     stride = len(Observation(index, b"").encode()) + feature_bytes
     if reward_bytes is not None:
-        step += rb'\{"outcome":\1\}\n.{%d}\n' % reward_bytes
+        step += rb'\{"outcome":\1\}\n.{%d}+\n' % reward_bytes
         stride += len(Outcome(index, b"").encode()) + reward_bytes
-    return re.compile(b"(?:%b){1,4096}" % step, re.DOTALL), stride
+    return re.compile(b"(?:%b){1,1024}" % step, re.DOTALL), stride
 
 
 def _row(payload: bytes) -> Bytes:
