@@ -15,22 +15,22 @@ _LANGUAGES = {
 _TUNED_LANGUAGES = {"c", "c++", "cpp-output", "c++-cpp-output", "ir"}
 
 
-def _words(text: str) -> tuple[str, ...]:
+def word_list(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
 # Flags that write a file beside the object, by whether the next word is their value.
-_SIDE_OUTPUTS_WITH_VALUE = _words(
+_SIDE_OUTPUTS_WITH_VALUE = word_list(
     "-MF -MT -MQ -MJ --serialize-diagnostics -serialize-diagnostics -dependency-file -dependency-dot"
 )
-_SIDE_OUTPUTS = _words("-MD -MMD -MP -MG -MV --write-dependencies --write-user-dependencies -v -H")
-_SIDE_OUTPUT_PREFIXES = _words(
+_SIDE_OUTPUTS = word_list("-MD -MMD -MP -MG -MV --write-dependencies --write-user-dependencies -v -H")
+_SIDE_OUTPUT_PREFIXES = word_list(
     "-MF -MT -MQ -MJ -Wp,-MD -Wp,-MMD -gsplit-dwarf -fstack-usage -ftime-trace -ftime-report"
     " -fproc-stat-report -fsave-optimization-record -foptimization-record- -save-stats -save-temps"
     " --save-temps -ftest-coverage -Rpass"
 )
 _TAKES_VALUE = frozenset(_SIDE_OUTPUTS_WITH_VALUE) | frozenset(
-    _words(
+    word_list(
         "-o --output -x --language -D -U -I -F -L -l -B -T -u -e -z -G -include -include-pch -imacros"
         " -isystem -isystem-after -iquote -idirafter -iprefix -iwithprefix -iwithprefixbefore -iframework"
         " -isysroot -iwithsysroot -ivfsoverlay -cxx-isystem -stdlib++-isystem --sysroot -target -arch"
@@ -43,27 +43,31 @@ _TAKES_VALUE = frozenset(_SIDE_OUTPUTS_WITH_VALUE) | frozenset(
 # Flag or prefix: why a command that has it is left alone.
 _NO_OBJECT = "it does not write an object file"
 _DECLINED = {
-    **dict.fromkeys(_words("-E -M -MM -S -fsyntax-only --analyze -emit-llvm -emit-ast -###"), _NO_OBJECT),
-    **dict.fromkeys(_words("--precompile -emit-pch -cc1 -cc1as --version --help -fdriver-only"), _NO_OBJECT),
-    **dict.fromkeys(_words("--coverage -coverage -fprofile-arcs"), "it is a coverage build"),
+    **dict.fromkeys(word_list("-E -M -MM -S -fsyntax-only --analyze -emit-llvm -emit-ast -###"), _NO_OBJECT),
+    **dict.fromkeys(
+        word_list("--precompile -emit-pch -cc1 -cc1as --version --help -fdriver-only"), _NO_OBJECT
+    ),
+    **dict.fromkeys(word_list("--coverage -coverage -fprofile-arcs"), "it is a coverage build"),
     "-": "it reads standard input",
 }
 _RECORDS_COMMAND = "it records its command line, which our flags would change"
 _DECLINED_PREFIXES = {
-    **dict.fromkeys(_words("-print- --print- -dumpversion -dumpmachine"), _NO_OBJECT),
-    **dict.fromkeys(_words("-frecord-command-line -frecord-gcc-switches -MJ"), _RECORDS_COMMAND),
-    **dict.fromkeys(_words("-grecord-command-line -grecord-gcc-switches -fembed-bitcode"), _RECORDS_COMMAND),
-    **dict.fromkeys(_words("-gen-cdb-fragment-path -gcodeview"), _RECORDS_COMMAND),
+    **dict.fromkeys(word_list("-print- --print- -dumpversion -dumpmachine"), _NO_OBJECT),
+    **dict.fromkeys(word_list("-frecord-command-line -frecord-gcc-switches -MJ"), _RECORDS_COMMAND),
     **dict.fromkeys(
-        _words("-save-temps --save-temps -Xarch_ --offload- -fopenmp-targets"), "it runs several jobs"
+        word_list("-grecord-command-line -grecord-gcc-switches -fembed-bitcode"), _RECORDS_COMMAND
+    ),
+    **dict.fromkeys(word_list("-gen-cdb-fragment-path -gcodeview"), _RECORDS_COMMAND),
+    **dict.fromkeys(
+        word_list("-save-temps --save-temps -Xarch_ --offload- -fopenmp-targets"), "it runs several jobs"
     ),
     **dict.fromkeys(
-        _words("-fmodule-output -fthinlto-index= -ffat-lto-objects"), "it writes or reads extra IR"
+        word_list("-fmodule-output -fthinlto-index= -ffat-lto-objects"), "it writes or reads extra IR"
     ),
     "--driver-mode=cl": "it uses clang-cl's syntax",
 }
 _DECLINED_PREFIX_TUPLE = tuple(_DECLINED_PREFIXES)
-_ADVISOR_OPTIONS = _words(
+_ADVISOR_OPTIONS = word_list(
     "-enable-ml-inliner -inliner-interactive -regalloc-enable- -opt-bisect -opt-disable -forceattrs-csv"
     " -cgscc-inline-replay -enable-module-inliner -inline-threshold"
 )

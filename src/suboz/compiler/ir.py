@@ -7,9 +7,8 @@ _NAME = r'@([-\w$.]+|"[^"]*")'
 _DEFINITION = re.compile(rf"^define ([^@\n]*){_NAME}(\(.*)\{{\n((?:.*\n)*?)\}}$", re.MULTILINE)
 _DECLARATION = re.compile(rf"^declare [^@\n]*{_NAME}\(.* #(\d+)", re.MULTILINE)
 _GROUP = re.compile(r"^attributes #(\d+) = (.*)", re.MULTILINE)
-_GLOBAL = re.compile(r"^@.*", re.MULTILINE)
 _CALLED = re.compile(rf"{_NAME}\(")
-_MENTIONED = re.compile(rf"{_NAME}(?![-\w$.(])")
+_MENTIONED = re.compile(rf" {_NAME}(?![-\w$.(])")
 _INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]*%[-\w$.]+\(")
 _ASSEMBLY = re.compile(r' asm [a-z ]*"([^"]*)", "([^"]*)"')
 _SECTION = re.compile(r'(?: section |"implicit-section-name"=)"([^"]*)"')
@@ -29,7 +28,6 @@ class Function(NamedTuple):
     uses_frame_register: bool  # its inline assembly names the x86 frame register
     calls: frozenset[str]
     calls_indirectly: bool
-    address_taken: bool
 
     @property
     def is_local(self) -> bool:
@@ -42,11 +40,8 @@ def read_functions(ir_text: str) -> dict[str, Function]:
     forbidden = {
         name for name, group in _DECLARATION.findall(ir_text) if '"dontcall-' in groups.get(group, "")
     }
-    definitions = _DEFINITION.findall(ir_text)
-    mentioned = {name for line in _GLOBAL.findall(ir_text) for name in _MENTIONED.findall(line)}
-    mentioned.update(name for *_, body in definitions for name in _MENTIONED.findall(body))
     functions = {}
-    for prefix, name, signature, body in definitions:
+    for prefix, name, signature, body in _DEFINITION.findall(ir_text):
         group = re.search(r"\) [^()]*?#(\d+)", signature)
         attributes = signature + (groups.get(group[1], "") if group else "")
         section = _SECTION.search(attributes)
@@ -64,9 +59,13 @@ def read_functions(ir_text: str) -> dict[str, Function]:
             uses_frame_register=any("bp" in (code + constraints).lower() for code, constraints in assembly),
             calls=frozenset(_symbol(callee) for callee in calls if not callee.startswith("llvm.")),
             calls_indirectly=bool(_INDIRECT_CALL.search(body)),
-            address_taken=name in mentioned,
         )
     return functions
+
+
+def read_addresses(ir_text: str) -> set[str]:
+    """The symbols that are used other than by calling them."""
+    return set(map(_symbol, set(_MENTIONED.findall(ir_text))))
 
 
 def _symbol(name: str) -> str:

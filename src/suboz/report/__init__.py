@@ -1,0 +1,1 @@
+"""Size differences as data, and their renderers."""

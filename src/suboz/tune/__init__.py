@@ -1,0 +1,1 @@
+"""Per-project search, and the plans that it writes."""

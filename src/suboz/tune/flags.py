@@ -1,0 +1,55 @@
+"""Turning a plan entry into compiler flags, the same way for the search and for the launcher."""
+
+import os
+
+from suboz.compiler.channel import NEVER_INLINE
+from suboz.compiler.command import join_response, linker_flags, llvm_flags
+from suboz.compiler.process import Guard
+from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
+from suboz.tune.table import ALL_OPTIONS, SETTINGS
+
+OBJECT_NAME = "unit.o"
+_LAST_PASS = 2**31 - 1
+_LONGEST_WORD = 100_000  # Linux refuses a word of 128 KiB
+
+# The inliner in LLVM's full-LTO pipeline cannot be advised. So it is told to refuse everything, and
+# the -Oz pipeline, whose inliner can be, runs on the whole program afterwards.
+_PIPELINES = {FULL_LTO: "forceattrs,lto<O2>,default<Oz>", THIN_LTO: "forceattrs,thinlto<O2>"}
+
+
+def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool = False) -> list[str]:
+    """Driver flags that apply `entry` and the LLVM `options`, which supply its inlining decisions.
+
+    An LTO link also leaves its machine code in the guard's folder, for `lto_objects`.
+    """
+    options = [*options, *(ALL_OPTIONS[name].text for name in entry.options)]
+    if entry.settings:
+        rows = "".join([f"{function},{SETTINGS[name].text}\n" for function, name in entry.settings])
+        options.append("-forceattrs-csv-path=" + guard.write("settings.csv", rows.encode()))
+    if entry.skips or log_passes:
+        options += [f"-opt-bisect={_all_but(entry.skips)}", f"-opt-bisect-verbose={int(log_passes)}"]
+    if entry.kind == COMPILE:
+        flags = llvm_flags(*options)
+    else:
+        options += [NEVER_INLINE] * (entry.kind == FULL_LTO)
+        pipeline = f"--lto-newpm-passes={_PIPELINES[entry.kind]}"
+        flags = linker_flags(*llvm_flags(*options), pipeline, f"--lto-obj-path={guard.path(OBJECT_NAME)}")
+    if max(map(len, flags), default=0) > _LONGEST_WORD:
+        return ["@" + guard.write("flags.rsp", join_response(flags))]
+    return flags
+
+
+def lto_objects(guard: Guard) -> list[bytes]:
+    """The objects that an LTO link generated: one, or with ThinLTO one for each module."""
+    names = [name for name in os.listdir(guard.folder) if name.startswith(OBJECT_NAME)]
+    objects = [guard.read(name) for name in sorted(names, key=lambda name: (len(name), name))]
+    return [data for data in objects if data]
+
+
+def _all_but(skips: list[int]) -> str:
+    intervals, first = [], 1
+    for number in [*sorted(set(skips)), _LAST_PASS]:
+        if number > first:
+            intervals.append(f"{first}-{number - 1}" if number - 1 > first else str(first))
+        first = number + 1
+    return ",".join(intervals)

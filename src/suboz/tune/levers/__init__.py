@@ -1,0 +1,1 @@
+"""Levers: each proposes experiments of one kind."""

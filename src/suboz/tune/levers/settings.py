@@ -1,0 +1,55 @@
+"""Attributes that change how one function is compiled."""
+
+from collections.abc import Iterator
+
+from suboz.tune.experiment import Experiment, Shift
+from suboz.tune.survey import Survey, UnitView
+from suboz.tune.table import FRAME_POINTER, NO_TAIL_CALLS, SETTINGS
+from suboz.tune.unit import SETTING, Choices
+
+_FRAME_POINTER_BYTES = 12  # its saving hardly grows with the function
+
+
+def can_set(view: UnitView) -> bool:
+    return "forceattrs-csv-path" in view.llvm_options
+
+
+def with_frame_pointer(view: UnitView, name: str) -> Choices:
+    """The change that gives a function a frame pointer; empty if it may not have one."""
+    setting = SETTINGS[FRAME_POINTER]
+    is_allowed = view.limits.allows_frame_pointer and setting.suits(view.family) and view.is_adjustable(name)
+    return {(SETTING, name, setting.group): FRAME_POINTER} if is_allowed and can_set(view) else {}
+
+
+def has_frame_pointer(view: UnitView, name: str) -> bool:
+    return (SETTING, name, SETTINGS[FRAME_POINTER].group) in view.choices
+
+
+def propose(survey: Survey) -> Iterator[Experiment]:
+    for view in filter(can_set, survey.views):
+        index = view.unit.index
+        is_tuned_by_user = any(word.startswith(("-mtune", "-march", "-mcpu")) for word in view.unit.flags)
+        usable = {
+            label: setting
+            for label, setting in SETTINGS.items()
+            if setting.promise
+            and setting.suits(view.family)
+            and not (is_tuned_by_user and setting.group == "tune-cpu")
+        }
+        for name, key, _ in view.adjustable():
+            for label, setting in usable.items():
+                writes, shift = view.affected_by(name), Shift.USUALLY
+                expected = view.live[key] * setting.promise / 100
+                if label == FRAME_POINTER:
+                    if not with_frame_pointer(view, name):
+                        continue
+                    writes, shift, expected = (
+                        frozenset([key]),
+                        Shift.NONE,
+                        min(expected, _FRAME_POINTER_BYTES) + expected / 4,
+                    )
+                elif label == NO_TAIL_CALLS and not survey.may_lose_tail_calls(view, writes):
+                    continue
+                choice = SETTING, name, setting.group
+                change = {choice: None if view.choices.get(choice) == label else label}
+                yield Experiment((index, name, label), label, {index: change}, writes, expected, shift)

@@ -1,0 +1,137 @@
+"""A recorded link: running it again on trial objects, and learning from it what the image keeps."""
+
+import hashlib
+import os
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from suboz.compiler import elf as elf_format
+from suboz.compiler.archive import Member, is_archive, read_members, write_archive
+from suboz.compiler.elf import Elf
+from suboz.compiler.link import PrivateLink
+from suboz.compiler.process import Guard
+from suboz.errors import SubozError
+
+STUB_BYTES = 24  # a PLT entry and its GOT slot
+
+
+class LinkError(SubozError):
+    """The user's link failed on our objects."""
+
+
+@dataclass(frozen=True)
+class Program:
+    label: str
+    output: str
+    link: PrivateLink
+    units: tuple[int, ...] = ()
+    is_lto: bool = False
+    objects: dict[str, int] = field(default_factory=dict)  # word in the link: unit
+    archives: dict[str, list[tuple[Member, int | None]]] = field(default_factory=dict)
+    needed: frozenset[str] = frozenset()  # symbols that its other objects refer to
+
+
+@dataclass(frozen=True)
+class Probed:
+    """What the real link does with the plain objects."""
+
+    size: int
+    roots: frozenset[str]
+    live: frozenset[str]
+    exported: frozenset[str]
+    import_bytes: int
+
+
+def find_units(program: Program, by_object: Mapping[bytes, int]) -> Program:
+    """Match the link's inputs to units by their contents, so that copies and archive members count."""
+    objects, archives, needed = {}, {}, set[str]()
+
+    def unit_of(data: bytes) -> int | None:
+        unit = by_object.get(hashlib.blake2b(data).digest())
+        if unit is None and data.startswith(elf_format.MAGIC):
+            needed.update(symbol.name for symbol in Elf(data).symbols() if symbol.section == 0)
+        return unit
+
+    order: list[int | None] = []
+    for word, path in program.link.files().items():
+        try:
+            with open(path, "rb") as file:
+                data = file.read()
+            if is_archive(data):
+                members = [
+                    (member, unit_of(member[1])) for member in read_members(data, os.path.dirname(path))
+                ]
+                order += [unit for _, unit in members]
+                if any(unit is not None for _, unit in members):
+                    archives[word] = members
+            elif (unit := unit_of(data)) is not None:
+                objects[word] = unit
+                order.append(unit)
+        except (OSError, ValueError, SubozError):
+            continue  # not an input that we can read, so not one of ours
+    units = tuple(dict.fromkeys(unit for unit in order if unit is not None))
+    return replace(program, units=units, objects=objects, archives=archives, needed=frozenset(needed))
+
+
+def relink(program: Program, objects: Mapping[int, bytes]) -> Elf:
+    """The image that the user's link command makes from these objects of its units."""
+    with Guard() as guard:
+        replaced: dict[str, str] = {}
+
+        def place(word: str, data: bytes, name: str) -> None:
+            # Linker scripts match on file names, so each input keeps its own.
+            os.mkdir(guard.path(str(len(replaced))))
+            replaced[word] = guard.write(f"{len(replaced)}/{name}", data)
+
+        for word, unit in program.objects.items():
+            place(word, objects[unit], os.path.basename(word))
+        for word, members in program.archives.items():
+            swapped = [(name, data if unit is None else objects[unit]) for (name, data), unit in members]
+            name = (
+                word[3:] if word.startswith("-l:") else f"lib{word[2:]}.a" if word.startswith("-l") else word
+            )
+            place(word, write_archive(swapped), os.path.basename(name))
+        return run_link(program.link, guard, replaced, [], program.label)
+
+
+def run_link(
+    link: PrivateLink, guard: Guard, replaced: Mapping[str, str], extra: list[str], label: str
+) -> Elf:
+    """The guard stays open, so that the caller can read what else the link wrote."""
+    status = guard.wait(guard.spawn(link.argv(guard, guard.path("image"), replaced, extra), link.cwd))
+    if status:
+        first_line = guard.read("stderr").decode(errors="replace").partition("\n")[0]
+        raise LinkError(f"{label} does not link again: {first_line}", fix="keep its inputs after the build")
+    return Elf(guard.read("image"), label)
+
+
+def probe_link(program: Program, objects: Mapping[int, bytes]) -> Probed:
+    """Roots come from entry points, exports, scripts and flags. Rather than read all those, link objects
+    whose references have been cut: whatever survives is a root."""
+    image = relink(program, objects)
+    live = _defined(image, elf_format.SHT_SYMTAB)
+    try:
+        cut = {unit: _without_references(data) for unit, data in objects.items()}
+        roots = _defined(relink(program, cut), elf_format.SHT_SYMTAB)
+    except LinkError:
+        roots = live
+    is_dynamic = any(section.type == elf_format.SHT_DYNSYM for section in image.sections)
+    exported = _defined(image, elf_format.SHT_DYNSYM)
+    return Probed(image.stored_size(), roots, live, exported, STUB_BYTES * is_dynamic)
+
+
+def _defined(image: Elf, table: int) -> frozenset[str]:
+    return frozenset(symbol.name for symbol in image.symbols(table) if symbol.section)
+
+
+def _without_references(data: bytes) -> bytes:
+    elf, edited = Elf(data), bytearray(data)
+    size_format, size_offset = ("Q", 32) if elf.is_64 else ("I", 20)
+    for index, section in enumerate(elf.sections):
+        if section.type in (elf_format.SHT_REL, elf_format.SHT_RELA):
+            target = elf.sections[section.info]
+            if target.type == elf_format.SHT_PROGBITS and target.name != ".eh_frame":
+                position = elf.table_offset + index * elf.table_stride + size_offset
+                struct.pack_into(elf.order + size_format, edited, position, 0)
+    return bytes(edited)

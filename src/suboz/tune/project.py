@@ -1,0 +1,135 @@
+"""What a recorded build consists of: units to tune, and the links that they go into."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from suboz.compiler.command import SIZE_LEVELS, Command, Compile, Declined, Link, classify
+from suboz.compiler.link import PrivateLink
+from suboz.compiler.probe import probe
+from suboz.errors import SubozError
+from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO
+from suboz.tune.program import Program, find_units
+from suboz.tune.unit import Unit
+
+OUTSIDE = ".../"  # starts the label of a file that is not under the plan's folder
+_OWN_LTO_SETTINGS = ("lto-newpm", "lto-O", "lto-partitions", "thinlto-", "plugin-opt", "mllvm", "lto-emit")
+
+
+@dataclass
+class Project:
+    units: list[Unit] = field(default_factory=list)
+    programs: list[Program] = field(default_factory=list)
+    left_alone: Counter[str] = field(default_factory=Counter)  # compiles and LTO links, by reason
+
+
+def read_notes(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """Each recorded command's note, oldest first."""
+    return [(path, json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))]
+
+
+def load_project(folder: Path, home: Path) -> Project:
+    """Read the recording in `folder`. Labels are relative to `home`."""
+    project = Project()
+    by_object: dict[bytes, int] = {}
+    links: dict[str, tuple[Link, dict[str, Any]]] = {}
+    lto_levels: set[str] = set()
+    notes = read_notes(folder)
+    for path, note in notes:
+        command = Declined(note["declined"]) if "declined" in note else classify(note["argv"], note["cwd"])
+        if isinstance(command, Declined):
+            project.left_alone[command.reason] += 1
+        elif isinstance(command, Link):
+            links[os.path.join(note["cwd"], command.output)] = command, note  # a later link replaces it
+        elif command.lto:
+            lto_levels.add(command.level)
+        elif reason := _obstacle(command):
+            project.left_alone[reason] += 1
+        else:
+            digest = hashlib.blake2b(path.with_suffix(".o").read_bytes()).digest()
+            if by_object.setdefault(digest, len(project.units)) == len(project.units):
+                project.units.append(_compile_unit(len(project.units), command, note, path, home))
+    for output, (link, note) in links.items():
+        private, label = PrivateLink(link, note["cwd"]), label_of(output, home)
+        if not (link.lto and lto_levels):
+            program = find_units(Program(label, output, private), by_object)
+            if program.units and not private.is_relocatable:
+                project.programs.append(program)
+        elif reason := _lto_obstacle(link, private, lto_levels):
+            project.left_alone[reason] += 1
+        else:
+            kind, index = THIN_LTO if link.lto == "thin" else FULL_LTO, len(project.units)
+            where = note["cwd"], private.compiler, _target(link)
+            project.units.append(Unit(index, kind, note["key"], label, *where, link=private))
+            project.programs.append(Program(label, output, private, units=(index,), is_lto=True))
+    if lto_levels and not any(link.lto for link, _ in links.values()):
+        project.left_alone["it is for LTO, and no link with -flto went through suboz-cc"] += 1
+    if not project.units:
+        raise _nothing_to_tune(project, had_compiles=len(notes) > len(links))
+    return project
+
+
+def label_of(path: str, home: Path) -> str:
+    file = Path(os.path.abspath(path))
+    return file.relative_to(home).as_posix() if file.is_relative_to(home) else OUTSIDE + file.name
+
+
+def _obstacle(command: Compile) -> str:
+    if command.level not in SIZE_LEVELS:
+        return "it is not at -Oz or -Os"
+    return "" if probe(command.compiler).can_tune else "its compiler is not clang 17 or later"
+
+
+def _lto_obstacle(link: Link, private: PrivateLink, levels: set[str]) -> str:
+    if not levels <= set(SIZE_LEVELS) or link.level in ("-O1", "-O3", "-Ofast"):
+        return "it is an LTO link of code that is not all at -Oz or -Os"
+    own = [word.lstrip("-") for word in link.linker_words()]
+    if private.is_relocatable or any(
+        w.startswith(_OWN_LTO_SETTINGS) and "thinlto-jobs" not in w for w in own
+    ):
+        return "it is an LTO link with LTO settings of its own"
+    if "forceattrs-csv-path" not in probe(link.compiler).options:
+        return "it is an LTO link, and its compiler is not clang 18 or later"
+    return ""
+
+
+def _compile_unit(index: int, command: Compile, note: dict[str, Any], path: Path, home: Path) -> Unit:
+    return Unit(
+        index,
+        COMPILE,
+        note["key"],
+        label_of(os.path.join(note["cwd"], command.source), home),
+        note["cwd"] if os.path.isdir(note["cwd"]) else str(path.parent),
+        command.compiler[-1],
+        _target(command),
+        tuple(command.private_flags()),
+        str(path.with_suffix(".bc")),
+        str(path.with_suffix(".o")),
+    )
+
+
+def _target(command: Command) -> str:
+    given = [
+        flag[-1].removeprefix("--target=")
+        for flag in command.flags
+        if flag[0].startswith(("-target", "--target="))
+    ]
+    return given[-1] if given else probe(command.compiler).target
+
+
+def _nothing_to_tune(project: Project, had_compiles: bool) -> SubozError:
+    if not had_compiles and not project.left_alone:
+        return SubozError(
+            "the build compiled nothing through suboz-cc",
+            fix="set CC='suboz-cc clang' and CXX='suboz-cc clang++', and give a command that rebuilds"
+            " everything, such as `make -B` or `cmake --build build --clean-first`",
+        )
+    reasons = "; ".join(f"{count} because {why}" for why, count in project.left_alone.most_common())
+    return SubozError(
+        f"the build has no compile at -Oz or -Os that can be tuned. Commands left alone: {reasons}",
+        fix="compile each file with clang 17 or later, -c and -Oz, in a command that rebuilds everything",
+    )

@@ -1,0 +1,36 @@
+"""Replaying a plan entry in the user's build.
+
+The entry counts only if the machine code that comes out is exactly the code that was tuned and checked.
+So a stale entry costs one wasted compile, and can never give wrong code.
+"""
+
+from suboz.compiler.channel import replay_inlining
+from suboz.compiler.command import Command
+from suboz.compiler.elf import Elf, code_digest, read_elf
+from suboz.compiler.process import Guard
+from suboz.tune.flags import flags_for, lto_objects
+from suboz.tune.plan import COMPILE, THIN_LTO, Entry
+
+# ThinLTO's modules each look for every function, and say which they lack.
+_NOISE = b"Function in CSV file at line "
+
+
+def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, bytes] | None:
+    """Run `command` as `entry` says. Return its output and errors, or None if it must run again plainly."""
+    # Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.
+    cpu_seconds = 600 if entry.kind != COMPILE else 60
+    cpu_seconds += (len(entry.decisions) + len(entry.settings)) // 10
+    with Guard(unfinished=(command.output,)) as guard:
+        options = [] if entry.kind == THIN_LTO else replay_inlining(guard.path("inline"), entry.decisions)
+        argv = command.with_flags([*extra, *flags_for(entry, options, guard)])
+        if guard.wait(guard.spawn(argv, cpu_seconds=cpu_seconds)) != 0:
+            return None
+        objects = (
+            [read_elf(command.output)]
+            if entry.kind == COMPILE
+            else [Elf(data) for data in lto_objects(guard)]
+        )
+        if code_digest(objects) != entry.code:
+            return None
+        errors = [line for line in guard.read("stderr").splitlines(keepends=True) if _NOISE not in line]
+        return guard.read("stdout"), b"".join(errors)

@@ -1,0 +1,168 @@
+"""What the search must leave alone, and the checks on every trial that catch what it could not foresee."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from suboz.tune.graphs import components, on_cycles, reachable
+from suboz.tune.image import Image, Linked
+from suboz.tune.objects import Piece, Pieces, local_key, name_of
+from suboz.tune.plan import COMPILE
+from suboz.tune.prepare import Prepared
+from suboz.tune.unit import CALLEE, Choices, Unit
+
+BARE_METAL_STACK_GROWTH = 32  # bytes, in the deepest chain of direct calls from any function
+RECURSIVE_FRAME_GROWTH = 256  # bytes, or doubling if that is more, for a function that can recurse
+
+_ANY_POINTER = ""  # stands for the unknown target of an indirect call
+_STANDARD_LIBRARY = re.compile(r"_Z(T[VIST])?N?K?S[tsoiad]")
+
+
+class Limits(NamedTuple):
+    """For one unit, by function name."""
+
+    fixed_callers: set[str]  # calls in these keep LLVM's decisions, and so do calls to
+    fixed_callees: set[str]  # these
+    rules: Choices  # for calls to those that only arise later
+    allows_frame_pointer: bool
+
+
+def is_bare_metal(unit: Unit) -> bool:
+    parts = unit.target.split("-")[1:]
+    has_system = any(part not in ("none", "unknown", "pc", "elf", "eabi", "eabihf", "arm") for part in parts)
+    return not has_system or "-ffreestanding" in unit.flags
+
+
+def function_key(unit: Unit, prepared: Prepared, name: str) -> str:
+    function = prepared.functions.get(name)
+    return local_key(name, unit.index) if unit.kind != COMPILE or (function and function.is_local) else name
+
+
+class Safety:
+    def __init__(
+        self,
+        units: Sequence[Unit],
+        prepared: Mapping[int, Prepared],
+        images: Sequence[Image],
+        plain: Sequence[Pieces],
+        linked: Linked,
+    ) -> None:
+        self._plain, self._plain_pieces = plain, linked.pieces
+        self.limits = {index: _limits(units[index], ready) for index, ready in prepared.items()}
+        self.recursive = _recursive(units, prepared)
+        self._imported = {key for key, piece in linked.pieces.items() if piece.unit < 0}
+        is_dynamic = all(image.import_bytes for image in images)
+        self._has_standard_library = is_dynamic and any(map(_STANDARD_LIBRARY.match, self._imported))
+        needed = set[str]().union(
+            *(image.needed for image in images), *(pieces.undefined for pieces in plain)
+        )
+        # A template that one file happens to instantiate can be all that another file links against.
+        self._lent = {key for pieces in plain for key in needed.intersection(pieces.by_key) - pieces.strong}
+        self.bare_metal = {unit.index for unit in units if is_bare_metal(unit)}
+        self._depths = _stack_depths(linked.pieces) if self.bare_metal else {}
+
+    def faults(self, units: Sequence[Pieces], changed: Iterable[int], linked: Linked) -> set[str]:
+        """The keys of functions to blame if these objects could fail to link or to run."""
+        faults = {key for key in self._lent if not any(key in pieces.by_key for pieces in units)}
+        for index in changed:
+            faults |= self._new_dependencies(units[index], index)
+            faults |= _moved(units[index], self._plain[index])
+        for key in self.recursive & linked.pieces.keys() & self._plain_pieces.keys():
+            before = self._plain_pieces[key].frame
+            if linked.pieces[key].frame > before + max(before, RECURSIVE_FRAME_GROWTH):
+                faults.add(key)
+        return faults | (self._deepened(linked.pieces) if self.bare_metal else set())
+
+    def is_linkable(self, symbol: str, unit: int) -> bool:
+        """Whether the plain build shows that a reference to `symbol` will resolve."""
+        if symbol in self._plain[unit].undefined or symbol in self._imported:
+            return True
+        return self._has_standard_library and bool(_STANDARD_LIBRARY.match(symbol))
+
+    def _new_dependencies(self, pieces: Pieces, unit: int) -> set[str]:
+        """A C99 `inline` need have no definition, nor a function that is only called from dead code."""
+        new = {symbol for symbol in pieces.undefined if not self.is_linkable(symbol, unit)}
+        return new and new | {key for key, piece in pieces.by_key.items() if not new.isdisjoint(piece.refs)}
+
+    def _deepened(self, pieces: Mapping[str, Piece]) -> set[str]:
+        depths = _stack_depths(pieces)
+        over = [
+            key
+            for key, depth in depths.items()
+            if pieces[key].unit in self.bare_metal
+            and depth > self._depths.get(key, depth) + BARE_METAL_STACK_GROWTH
+        ]
+
+        def deepest_callees(key: str) -> list[str]:
+            below = depths[key] - pieces[key].frame
+            return [ref for ref in pieces[key].refs if ref in depths and depths[ref] >= below]
+
+        return reachable(over, deepest_callees)
+
+
+def _limits(unit: Unit, prepared: Prepared) -> Limits:
+    absorbed, absorbers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    refused = set()
+    for call, is_inlined in prepared.first.calls:
+        if is_inlined:
+            absorbed[call.caller].add(call.callee)
+            absorbers[call.callee].add(call.caller)
+        else:
+            refused.add(call.callee)
+    if not prepared.first.calls:  # ThinLTO shows no decisions, so any call may have been inlined
+        for name, function in prepared.functions.items():
+            absorbed[name] |= function.calls
+            for callee in function.calls:
+                absorbers[callee].add(name)
+    functions = prepared.functions
+    placed = {name for name, function in functions.items() if function.section}
+    fragile = reachable(
+        (name for name, function in functions.items() if function.is_fragile), absorbers.__getitem__
+    )
+    hot = {name for name, function in functions.items() if not function.for_size}
+    rules: Choices = {(CALLEE, name): name not in refused and name not in placed for name in placed | fragile}
+    flags = unit.link.words if unit.link else unit.flags
+    allows_frame_pointer = not any("omit-frame-pointer" in word or "-ffixed-" in word for word in flags)
+    allows_frame_pointer &= not any(f.uses_frame_register or f.has_frame_pointer for f in functions.values())
+    return Limits(
+        reachable(placed, absorbed.__getitem__) | hot, placed | fragile, rules, allows_frame_pointer
+    )
+
+
+def _recursive(units: Sequence[Unit], prepared: Mapping[int, Prepared]) -> set[str]:
+    """Functions that may call themselves, by any route. Their tail calls may be all that bounds the stack."""
+    graph = defaultdict[str, set[str]](set)
+    for index, ready in prepared.items():
+        for name, function in ready.functions.items():
+            key = function_key(units[index], ready, name)
+            graph[key].update(function_key(units[index], ready, callee) for callee in function.calls)
+            if function.calls_indirectly:
+                graph[key].add(_ANY_POINTER)
+    for index, ready in prepared.items():
+        graph[_ANY_POINTER].update(function_key(units[index], ready, name) for name in ready.address_taken)
+    return on_cycles(graph)
+
+
+def _moved(pieces: Pieces, plain: Pieces) -> set[str]:
+    """Functions in named sections that came or went, or that now call something else."""
+
+    def callees(of: Pieces, key: str) -> set[str]:
+        refs = of.by_key[key].refs
+        return {ref for ref in refs if name_of(ref) and (ref not in of.by_key or of.by_key[ref].code)}
+
+    faults = pieces.placed ^ plain.placed
+    for key in pieces.placed & plain.placed:
+        if differing := callees(pieces, key) ^ callees(plain, key):
+            faults |= {key, *differing}
+    return faults
+
+
+def _stack_depths(pieces: Mapping[str, Piece]) -> dict[str, int]:
+    """The deepest chain of frames from each function, going once round any cycle."""
+    graph = {key: piece.refs for key, piece in pieces.items() if piece.code or not piece.size}  # or an alias
+    depths: dict[str, int] = {}
+    for group in components(graph):
+        below = max((depths.get(ref, 0) for key in group for ref in graph[key]), default=0)
+        depths.update(dict.fromkeys(group, below + sum(pieces[key].frame for key in group)))
+    return depths

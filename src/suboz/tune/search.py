@@ -1,0 +1,211 @@
+"""The search: rounds of batched experiments, each ending in one compile of its winners together."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+
+from suboz.tune.batches import Batch, Round, by_unit, plan_round
+from suboz.tune.experiment import Experiment, History, Shift, score
+from suboz.tune.levers import inlining, options, settings, skips
+from suboz.tune.state import Outcome, State
+from suboz.tune.survey import Survey
+from suboz.tune.unit import SETTING
+
+Lever = Callable[[Survey], Iterator[Experiment]]
+
+# These go first because they change what a call costs.
+_OPENING: Sequence[Lever] = (settings.propose, options.propose)
+_MAIN: Sequence[Lever] = (*_OPENING, inlining.propose, skips.propose_early)
+_BATCHES, _OPENING_BATCHES = 6, 4
+_ROUNDS = 10  # that the budget is cut into, at least
+_LEAST_GAIN = 0.5
+# Late skips make every other experiment cost two compiles, so they wait for the last part of the budget:
+# this share of it, or the time to compile everything this often if that is less.
+_LATE_SHARE, _LATE_COMPILES = 0.35, 40
+
+
+class Search:
+    def __init__(self, state: State, workers: int, deadline: float) -> None:
+        self.state, self.workers, self.deadline = state, workers, deadline
+        self.history = History()
+        self.gains: defaultdict[str, float] = defaultdict(float)  # modelled bytes, by lever
+        self._budget = deadline - time.time()
+        self._is_late = False
+        self._is_opening = True
+        self._queue = sorted(state.trials, key=self._bytes_per_second, reverse=True)
+
+    def _bytes_per_second(self, unit: int) -> float:
+        return sum(piece.code for piece in self.state.pieces[unit].by_key.values()) / self.state.seconds[unit]
+
+    def rounds(self) -> Iterator[None]:
+        """Search until the deadline or until nothing is left to try, pausing after each round."""
+        idle = 0
+        while idle < len(self._queue) and time.time() < self.deadline:
+            window = self._next_window()
+            planned = self._plan(window)
+            self._is_opening &= (
+                len(window) < len(self._queue) and time.time() < self.deadline - self._budget / 2
+            )
+            if planned.batches:
+                idle = 0
+                self._run(planned)
+                yield
+            elif self._is_late:
+                idle += len(window)
+            else:
+                self._is_late = True
+
+    def _wall_seconds(self, costs: Sequence[float]) -> float:
+        return max([sum(costs) / self.workers, *costs])
+
+    def _next_window(self) -> list[int]:
+        """All units; or if a round cannot compile them a few times each, the next ones in turn."""
+        room, count = self._budget * self.workers / (_OPENING_BATCHES + 1), 0
+        while count < len(self._queue) and (room > 0 or count < self.workers):
+            room -= self.state.seconds[self._queue[count]]
+            count += 1
+        window, rest = self._queue[:count], self._queue[count:]
+        self._queue = rest + window
+        return window
+
+    def _plan(self, window: list[int]) -> Round:
+        state, left = self.state, self.deadline - time.time()
+        everything = sum(state.seconds[unit] for unit in window) / self.workers
+        if left < min(_LATE_SHARE * self._budget, _LATE_COMPILES * everything):
+            self._is_late = True
+        survey = state.survey(window)
+        proposed = list(
+            chain.from_iterable(lever(survey) for lever in (_OPENING if self._is_opening else _MAIN))
+        )
+        families = [(Shift.USUALLY, proposed)]
+        if self._is_late and not self._is_opening:
+            proposed += skips.propose_late(survey)
+            families = [(shift, [e for e in proposed if e.shift == shift]) for shift in Shift]
+        rounds = []
+        for shift, experiments in families:
+            count = _OPENING_BATCHES if self._is_opening else _BATCHES
+            count = math.ceil(count / self.workers) * self.workers
+            longest = max(state.cost(unit, shift) for unit in window)
+            usable = left - self._closing_seconds(window, shift)
+            span = min(usable, max(self._budget / _ROUNDS, count * everything * 1.1))
+            if len(window) < self.workers:  # whole waves of compiles, or cores would idle
+                count = min(count, int(span / longest) * self.workers)
+            if count > 0:
+                rounds.append(
+                    plan_round(
+                        experiments, self.history, state.linked, count, span * self.workers, state.cost
+                    )
+                )
+        return max(rounds, key=lambda planned: planned.rate * bool(planned.batches), default=Round([], 0, 0))
+
+    def _closing_seconds(self, units: Sequence[int], shift: Shift) -> float:
+        """The time to compile a round's winners together."""
+        return 1.2 * self._wall_seconds([self.state.cost(unit, shift, keep=True) for unit in units])
+
+    def _run(self, planned: Round) -> None:
+        state, before = self.state, self.state.linked
+        everything = [experiment for batch in planned.batches for experiment in batch]
+        closing = self._closing_seconds(list(by_unit(everything)), max(e.shift for e in everything))
+        winners: list[Experiment] = []
+        effects: dict[Experiment, dict[str, float]] = {}
+        for outcome in state.compile(planned.batches, self.deadline - closing):
+            score(outcome.experiments, before, outcome.linked, outcome.faults)
+            for experiment in outcome.experiments:
+                if not outcome.failed.isdisjoint(experiment.changes):
+                    self.history.failures[experiment.name] += 1
+                elif outcome.unfinished.isdisjoint(experiment.changes):
+                    self.history.note_trial(experiment, before)
+                    if experiment.gain >= _LEAST_GAIN:
+                        winners.append(experiment)
+                        effects[experiment] = {
+                            key: outcome.linked.weights.get(key, 0) - before.weights.get(key, 0)
+                            for key in experiment.writes
+                        }
+        winners.sort(key=lambda experiment: experiment.gain, reverse=True)
+        if accepted := self._combine(winners):
+            saved, claimed = before.size - accepted.linked.size, sum(e.gain for e in accepted.experiments)
+            state.accept(accepted)
+            for experiment, regret in _regrets(accepted, effects, before.weights).items():
+                self.history.note_accepted(experiment, state.linked, regret - experiment.gain)
+                self.gains[experiment.lever] += experiment.gain * saved / claimed
+
+    def _combine(self, winners: list[Experiment]) -> Outcome | None:
+        """Gains in one function mostly add up, so first try all winners that do not contradict each other."""
+        if not winners:
+            return None
+        disjoint = Batch()
+        candidates = [
+            _compatible(winners),
+            [experiment for experiment in winners if disjoint.take(experiment)],
+        ]
+        if len(candidates[1]) == len(candidates[0]):
+            del candidates[0]
+        has_idle_cores = 2 * len(by_unit(winners)) <= self.workers
+        best, enough = None, self.state.linked.size - sum(e.gain for e in candidates[-1]) / 2
+        for _ in range(3):
+            now, candidates = (candidates, []) if has_idle_cores else (candidates[:1], candidates[1:])
+            for outcome in self.state.compile(now, self.deadline, keep=True):
+                if outcome.is_sound and outcome.linked.size < (best or self.state).linked.size - _LEAST_GAIN:
+                    best = outcome
+                elif outcome.faults or outcome.failed:
+                    blameless = _blameless(outcome)
+                    candidates += [blameless] * (0 < len(blameless) < len(outcome.experiments))
+            if not candidates or (best and best.linked.size <= enough):
+                break
+        if best is None:
+            self.history.failures.update(experiment.name for experiment in winners)
+        return best
+
+
+def _compatible(winners: list[Experiment]) -> list[Experiment]:
+    """All but those that change the same choice as a better one, or a body that it copies."""
+    chosen, taken = [], set[object]()
+    copied, rewritten = set[str](), set[str]()
+    for experiment in winners:
+        keys = {(unit, key) for unit, change in experiment.changes.items() for key in change}
+        if experiment.reads:
+            keys = {
+                (unit, key) for unit, key in keys if key[0] != SETTING
+            }  # they only ever add frame pointers
+            if not (copied.isdisjoint(experiment.writes) and rewritten.isdisjoint(experiment.reads)):
+                continue
+        if taken.isdisjoint(keys):
+            chosen.append(experiment)
+            taken |= keys
+            if experiment.reads:
+                copied |= experiment.reads
+                rewritten |= experiment.writes
+    return chosen
+
+
+def _blameless(outcome: Outcome) -> list[Experiment]:
+    return [
+        experiment
+        for experiment in outcome.experiments
+        if outcome.faults.isdisjoint(experiment.writes | experiment.reads)
+        and outcome.failed.isdisjoint(experiment.changes)
+    ]
+
+
+def _regrets(
+    accepted: Outcome, effects: dict[Experiment, dict[str, float]], before: dict[str, float]
+) -> dict[Experiment, float]:
+    """For each experiment, how far the functions that it shares with a better one fell short of the sum."""
+    promised: defaultdict[str, float] = defaultdict(float)
+    for experiment in accepted.experiments:
+        for key, effect in effects[experiment].items():
+            promised[key] += effect
+    regrets, seen = {}, set[str]()
+    for experiment in accepted.experiments:
+        shared = [
+            key
+            for key in experiment.writes & seen
+            if effects[experiment][key] and key in accepted.linked.weights
+        ]
+        regrets[experiment] = sum(
+            accepted.linked.weights[key] - before.get(key, 0) - promised[key] for key in shared
+        )
+        seen.update(key for key, effect in effects[experiment].items() if effect)
+    return regrets

@@ -1,0 +1,182 @@
+"""The best choices so far, and compiling changes to them."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, as_completed
+from dataclasses import dataclass, field
+
+from suboz.compiler.host import CompilerTimeoutError
+from suboz.compiler.passes import numbers_of
+from suboz.compiler.probe import probe
+from suboz.errors import SubozError
+from suboz.tune.batches import by_unit
+from suboz.tune.experiment import Experiment, Shift, changed
+from suboz.tune.image import Image, Linked, link
+from suboz.tune.objects import Pieces, name_of
+from suboz.tune.plan import THIN_LTO
+from suboz.tune.prepare import Prepared
+from suboz.tune.safety import Safety
+from suboz.tune.survey import Survey, UnitView
+from suboz.tune.table import EARLY_PASSES, FRAME_POINTER
+from suboz.tune.unit import SKIP, Choices, Request, Trial, Unit, frozen, skipped_runs, try_choices
+
+_LOGGING_COST = 1.3  # of a compile that logs its passes, against one that does not
+
+
+@dataclass
+class Outcome:
+    """One set of experiments, compiled."""
+
+    experiments: list[Experiment]
+    choices: dict[int, Choices] = field(default_factory=dict)
+    trials: dict[int, Trial] = field(default_factory=dict)
+    failed: set[int] = field(default_factory=set)
+    unfinished: set[int] = field(default_factory=set)  # the budget ran out
+    linked: Linked = field(default_factory=lambda: Linked({}, {}))
+    faults: set[str] = field(default_factory=set)
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.failed or self.unfinished or self.faults)
+
+
+class State:
+    def __init__(
+        self,
+        units: Sequence[Unit],
+        prepared: Mapping[int, Prepared],
+        images: Sequence[Image],
+        plain: Sequence[Pieces],
+        pool: Executor,
+    ) -> None:
+        self.units, self.prepared, self.images, self.pool = units, prepared, images, pool
+        self.plain_pieces, self.plain = plain, link(images, plain)
+        self.safety = Safety(units, prepared, images, plain, self.plain)
+        self.trials = {index: ready.first for index, ready in prepared.items()}
+        for index in [index for index in prepared if units[index].link]:
+            # Our LTO pipeline is not quite LLVM's, so even its starting point must be checked.
+            pieces = [*plain[:index], self.trials[index].pieces, *plain[index + 1 :]]
+            if self.safety.faults(pieces, [index], link(images, pieces)):
+                del self.trials[index]
+        self.choices = {i: frozen(self.safety.limits[i].rules, trial) for i, trial in self.trials.items()}
+        self.pieces = [
+            self.trials[i].pieces if i in self.trials else pieces for i, pieces in enumerate(plain)
+        ]
+        self.linked = link(images, self.pieces)
+        self.seconds = {index: trial.seconds for index, trial in self.trials.items()}
+        self.compiles = 0
+        self._roots = frozenset[str]().union(*(image.roots for image in images))
+        options = {compiler: probe([compiler]).options for compiler in {units[i].compiler for i in prepared}}
+        self._options = {index: options[units[index].compiler] for index in prepared}
+        self._has_late_skips: set[int] = set()
+
+    def resume(self) -> None:
+        """Start from what the old plan chose, in the units where that is still sound."""
+        resumed = {i: found for i in self.trials if (found := self.prepared[i].resumed)}
+        while resumed:
+            outcome = Outcome([], trials={i: trial for i, (trial, _) in resumed.items()})
+            outcome.choices = {
+                i: choices | self.safety.limits[i].rules for i, (_, choices) in resumed.items()
+            }
+            self.model(outcome)
+            if not outcome.faults:
+                if outcome.linked.size < self.linked.size:
+                    self.accept(outcome)
+                return
+            sound = {
+                i: found for i, found in resumed.items() if outcome.faults.isdisjoint(found[0].pieces.by_key)
+            }
+            resumed = sound if len(sound) < len(resumed) else {}
+
+    def survey(self, indices: Sequence[int]) -> Survey:
+        views = [
+            UnitView(
+                self.units[i],
+                self.prepared[i],
+                self.trials[i],
+                self.choices[i],
+                self.safety.limits[i],
+                self._options[i],
+                self.linked,
+            )
+            for i in indices
+        ]
+        return Survey(views, self.linked, self._roots, self.safety)
+
+    def cost(self, unit: int, shift: Shift, keep: bool = False) -> float:
+        """Seconds to compile a unit. Skips after a change that shifts their numbers take a second run."""
+        has_late_skips = unit in self._has_late_skips
+        is_logged = self._can_log(unit) and (keep or shift == Shift.SELDOM or (has_late_skips and shift))
+        runs = 2 if has_late_skips and shift == Shift.USUALLY else 1
+        return self.seconds[unit] * runs * (_LOGGING_COST if is_logged else 1)
+
+    def _can_log(self, unit: int) -> bool:
+        return "opt-bisect" in self._options[unit] and self.units[unit].kind != THIN_LTO
+
+    def request(self, unit: int, choices: Choices, shift: Shift, deadline: float, keep: bool) -> Request:
+        runs = skipped_runs(choices)
+        early = [run for run in runs if run[1:] in EARLY_PASSES]
+        # Stale numbers would skip other passes, some of which LLVM cannot do without.
+        guess = numbers_of(early if shift == Shift.USUALLY else runs, self.trials[unit].schedule or {})
+        renumber = self._can_log(unit) and (keep or (shift > Shift.NONE and len(early) < len(runs)))
+        limit = 20 + 10 * self.seconds[unit]
+        return Request(self.units[unit], choices, deadline, tuple(guess), renumber, keep, limit=limit)
+
+    def compile(
+        self, batches: list[list[Experiment]], deadline: float, keep: bool = False
+    ) -> Iterator[Outcome]:
+        """Compile and model each batch on top of the current choices. `keep` makes outcomes fit to accept."""
+        outcomes = [Outcome(batch) for batch in batches]
+        waiting: list[set[int]] = []
+        futures: dict[Future[Trial], tuple[int, int]] = {}
+        for number, outcome in enumerate(outcomes):
+            groups = by_unit(outcome.experiments)
+            waiting.append(set(groups))
+            for unit in sorted(groups, key=self.seconds.__getitem__, reverse=True):
+                choices = changed(self.choices[unit], (e.changes[unit] for e in groups[unit]))
+                outcome.choices[unit] = choices
+                request = self.request(unit, choices, max(e.shift for e in groups[unit]), deadline, keep)
+                futures[self.pool.submit(try_choices, request)] = number, unit
+        for future in as_completed(futures):
+            number, unit = futures.pop(future)
+            outcome = outcomes[number]
+            try:
+                trial = future.result()
+                self.compiles += 1
+                if trial.warnings > self.prepared[unit].first.warnings:
+                    outcome.failed.add(unit)
+                else:
+                    outcome.trials[unit] = trial
+                if trial.schedule is None and not keep:
+                    self.seconds[unit] += (trial.seconds - self.seconds[unit]) / 4
+            except SubozError as error:
+                is_late = isinstance(error, CompilerTimeoutError) and time.time() >= deadline
+                (outcome.unfinished if is_late else outcome.failed).add(unit)
+            waiting[number].remove(unit)
+            if not waiting[number]:
+                yield self.model(outcome)
+
+    def model(self, outcome: Outcome) -> Outcome:
+        pieces = [
+            outcome.trials[i].pieces if i in outcome.trials else old for i, old in enumerate(self.pieces)
+        ]
+        outcome.linked = link(self.images, pieces)
+        outcome.faults = self.safety.faults(pieces, outcome.trials, outcome.linked)
+        return outcome
+
+    def accept(self, outcome: Outcome) -> None:
+        self.linked = outcome.linked
+        for unit, trial in outcome.trials.items():
+            self.trials[unit], self.pieces[unit] = trial, trial.pieces
+            # Choices about functions that no longer exist do nothing, and would only pad the plan.
+            present = {name_of(key) for key in trial.pieces.by_key}
+            trial.entry.settings = [
+                (f, name) for f, name in trial.entry.settings if name != FRAME_POINTER or f in present
+            ]
+            choices = outcome.choices[unit].items()
+            self.choices[unit] = frozen(
+                {k: v for k, v in choices if v != FRAME_POINTER or k[1] in present}, trial
+            )
+            self._has_late_skips.discard(unit)
+            if any(key[0] == SKIP and key[2:] not in EARLY_PASSES for key, _ in choices):
+                self._has_late_skips.add(unit)

@@ -1,0 +1,85 @@
+"""The search's current state, as the levers see it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from suboz.compiler.ir import Function
+from suboz.tune.graphs import reachable
+from suboz.tune.image import Linked
+from suboz.tune.objects import name_of
+from suboz.tune.plan import is_plain_name
+from suboz.tune.prepare import Prepared
+from suboz.tune.safety import Limits, Safety, function_key
+from suboz.tune.table import AARCH64, ARM, RISCV, X86
+from suboz.tune.unit import Choices, Trial, Unit
+
+_FAMILIES = {
+    X86: ("x86", "i386", "i486", "i586", "i686"),
+    AARCH64: ("aarch64", "arm64"),
+    ARM: ("arm", "thumb"),
+    RISCV: ("riscv",),
+}
+
+
+@dataclass
+class UnitView:
+    unit: Unit
+    prepared: Prepared
+    trial: Trial
+    choices: Choices
+    limits: Limits
+    llvm_options: frozenset[str]
+    linked: Linked
+    _affected: dict[str, frozenset[str]] = field(default_factory=dict)
+
+    @cached_property
+    def family(self) -> str:
+        return next((name for name, starts in _FAMILIES.items() if self.unit.target.startswith(starts)), "")
+
+    def key(self, name: str) -> str:
+        return function_key(self.unit, self.prepared, name)
+
+    @cached_property
+    def live(self) -> dict[str, int]:
+        """Bytes of code in each function that the images take from this unit."""
+        pieces = ((key, self.linked.pieces.get(key)) for key in self.trial.pieces.by_key)
+        return {key: p.code for key, p in pieces if p and p.code and p.unit == self.unit.index}
+
+    @cached_property
+    def _absorbers(self) -> Mapping[str, set[str]]:
+        absorbers = defaultdict(set)
+        for call, is_inlined in self.trial.calls:
+            if is_inlined:
+                absorbers[call.callee].add(call.caller)
+        return absorbers
+
+    def affected_by(self, name: str) -> frozenset[str]:
+        """The live functions that hold this function's body: itself, and those that inlined it."""
+        if name not in self._affected:
+            holders = map(self.key, reachable([name], lambda callee: self._absorbers.get(callee, ())))
+            self._affected[name] = frozenset(key for key in holders if key in self.live)
+        return self._affected[name]
+
+    def is_adjustable(self, name: str) -> bool:
+        """Whether the function may have settings and skips of its own."""
+        is_known = name in self.prepared.functions and is_plain_name(name)
+        return is_known and name not in self.limits.fixed_callers
+
+    def adjustable(self) -> Iterator[tuple[str, str, Function]]:
+        """Name, key and facts of each live function that may."""
+        for key in self.live:
+            if self.is_adjustable(name := name_of(key)):
+                yield name, key, self.prepared.functions[name]
+
+
+@dataclass
+class Survey:
+    views: Sequence[UnitView]
+    linked: Linked
+    roots: frozenset[str]
+    safety: Safety
+
+    def may_lose_tail_calls(self, view: UnitView, keys: frozenset[str]) -> bool:
+        return view.unit.index not in self.safety.bare_metal and keys.isdisjoint(self.safety.recursive)

@@ -1,0 +1,124 @@
+"""Every option, setting and pass that a plan can name. A plan cannot carry any other compiler flag.
+
+Each one switches an optimisation off, moves a threshold, or picks among alternatives that LLVM holds
+legal. `promise` is the share of a function's size, in percent, that trying it saved on average on the
+training projects. It only orders the search. Released names keep their meaning.
+"""
+
+X86, ARM, AARCH64, RISCV = "x86", "arm", "aarch64", "riscv"
+
+
+class Choice:
+    """`text` is an LLVM option or a function attribute. Choices with one `group` exclude each other."""
+
+    __slots__ = ("group", "promise", "targets", "text")
+
+    def __init__(self, text: str, promise: float, *targets: str) -> None:
+        self.text, self.promise, self.targets = text, promise, targets
+        self.group = text.partition("=")[0]
+
+    def suits(self, target: str) -> bool:
+        return not self.targets or target in self.targets
+
+
+# For a whole file.
+OPTIONS = {
+    "layout-for-size": Choice("-apply-ext-tsp-for-size", 1.2),
+    "no-pre": Choice("-enable-pre=false", 0.5),
+    "no-gvn-loads": Choice("-enable-gvn-memdep=false", 0.15),
+    "avoid-saved-registers": Choice("-regalloc-csr-first-time-cost=10000", 0.2),
+    "no-branch-folding": Choice("-simplifycfg-branch-fold-threshold=0", 0.15),
+    "no-instcombine-sinking": Choice("-instcombine-code-sinking=false", 0.2),
+    "drop-costly-lsr": Choice("-lsr-drop-solution", 0.1),
+    "lsr-by-registers": Choice("-lsr-insns-cost=false", 0.05, X86),
+    "jump-tables-from-8": Choice("-min-jump-table-entries=8", 0.05),
+    "jump-tables-from-16": Choice("-min-jump-table-entries=16", 0.1),
+    "dense-jump-tables": Choice("-optsize-jump-table-density=70", 0.03),
+    "schedule-for-registers": Choice("-pre-RA-sched=list-burr", 0.12),
+    "thread-across-loops": Choice("-jump-threading-across-loop-headers", 0.17),
+    "no-threading-copies": Choice("-jump-threading-threshold=0", 0.03),
+    "split-without-hoisting": Choice("-split-spill-mode=default", 0.12),
+    "split-for-size": Choice("-split-spill-mode=size", 0.02),
+    "no-branch-merging": Choice("-x86-br-merging-base-cost=-1", 0.18, X86),
+    "no-bonus-instructions": Choice("-bonus-inst-threshold=0", 0.05),
+    "no-common-sinking": Choice("-simplifycfg-sink-common=false", 0.1),
+    "sink-common-early": Choice("-sink-common-insts", 0.08),
+    "hoist-common-early": Choice("-hoist-common-insts", 0.12),
+    "no-sink-splitting": Choice("-machine-sink-split=false", 0.04),
+    "no-phi-splitting": Choice("-disable-phi-elim-edge-splitting", 0.08),
+    "narrow-counters": Choice("-indvars-widen-indvars=false", 0.08),
+    "keep-exit-tests": Choice("-disable-lftr", 0.04),
+    "no-negator": Choice("-instcombine-negator-enabled=false", 0.08),
+    "no-loop-idioms": Choice("-disable-loop-idiom-all", 0.04),
+    "sink-addresses-as-integers": Choice("-addr-sink-using-gep=false", 0.06),
+    "merge-short-tails": Choice("-tail-merge-size=1", 0.03),
+    "no-global-copy-joining": Choice("-join-globalcopies=false", 0.03),
+    "reverse-local-assignment": Choice("-greedy-reverse-local-assignment", 0.02),
+    "few-selects": Choice("-two-entry-phi-node-folding-threshold=2", 0.02),
+    "no-slp": Choice("-vectorize-slp=false", 0.02),
+}
+# For a whole file, where the compiler cannot skip the same pass for single functions.
+PASS_OPTIONS = {
+    "no-machine-licm": Choice("-disable-machine-licm", 0.55),
+    "no-machine-cse": Choice("-disable-machine-cse", 0.35),
+    "no-machine-sink": Choice("-disable-machine-sink", 0.05),
+    "no-lsr": Choice("-disable-lsr", 0.4),
+    "no-block-placement": Choice("-disable-block-placement", 0.1),
+    "no-shrink-wrap": Choice("-enable-shrink-wrap=false", 0.03),
+    "no-cmov-conversion": Choice("-x86-cmov-converter=false", 0.04, X86),
+}
+ALL_OPTIONS = OPTIONS | PASS_OPTIONS
+
+# For one function.
+FRAME_POINTER, NO_TAIL_CALLS = "frame-pointer", "no-tail-calls"
+INLINE_ALWAYS = "inline-always"
+SETTINGS = {
+    # With a frame pointer, unwind tables need not describe each push and pop.
+    FRAME_POINTER: Choice("frame-pointer=non-leaf", 4.8, X86),
+    NO_TAIL_CALLS: Choice("disable-tail-calls=true", 0.5),
+    "no-jump-tables": Choice("no-jump-tables=true", 0.3),
+    # Tuning changes which instructions are preferred, never which are allowed.
+    "tune-btver2": Choice("tune-cpu=btver2", 0.3, X86),
+    "tune-k8": Choice("tune-cpu=k8", 0.1, X86),
+    "tune-atom": Choice("tune-cpu=atom", 0.05, X86),
+    # ThinLTO's parallel inliners cannot share a channel, but they honour this, and still check legality.
+    INLINE_ALWAYS: Choice("function-inline-threshold=1000000", 0),
+}
+
+# Runs of a pass to skip for one function: (pass, which run) -> promise. They are grouped by what
+# skipping does to the numbers of later runs. Early ones come before the inliner.
+EARLY_PASSES = {
+    ("instcombine", 1): 0.3,
+    ("simplifycfg", 1): 0.16,
+    ("early-cse", 1): 0.09,
+    ("sroa", 1): 0.07,
+    ("simplifycfg", 2): 0.06,
+}
+MIDDLE_PASSES = {
+    ("indvars", 0): 0.25,
+    ("instsimplify", 1): 0.2,
+    ("reassociate", 1): 0.12,
+    ("gvn", 1): 0.12,
+    ("jump-threading", 2): 0.06,
+    ("slp-vectorizer", 1): 0.05,
+}
+PREPARE_PASS = ("codegenprepare", 1)  # also finds tail calls
+MACHINE_PASSES = {
+    PREPARE_PASS: 0.35,
+    ("machine-cse", 1): 0.6,
+    ("Loop Strength Reduction", 0): 1.0,
+    ("early-machinelicm", 1): 0.47,
+    ("x86-fixup-leas", 1): 0.2,
+    ("machine-sink", 1): 0.19,
+    ("x86-optimize-leas", 1): 0.1,
+    ("block-placement", 1): 0.08,
+    ("postra-machine-sink", 1): 0.07,
+    ("machine-cp", 1): 0.07,
+    ("shrink-wrap", 1): 0.06,
+    ("x86-cmov-conversion", 1): 0.05,
+    ("branch-folder", 1): 0.04,
+    ("x86-cf-opt", 1): 0.02,
+    ("machine-scheduler", 1): 0.02,
+    ("consthoist", 1): 0.02,
+}
+SKIPPABLE = EARLY_PASSES | MIDDLE_PASSES | MACHINE_PASSES
