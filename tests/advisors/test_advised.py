@@ -140,6 +140,18 @@ def test_a_named_section_keeps_its_code_and_its_callers(each_clang, tmp_path, po
     assert ram_code(take_object(command)) == ram_code(plain) != []
 
 
+@pytest.mark.parametrize("level", ["-Oz", "-Os"])
+def test_hinted_calls_and_calls_that_cannot_return_are_recognised_too(each_clang, tmp_path, level):
+    text = """
+        _Noreturn void stop(int);
+        static inline int hinted(int x) { return x + 7; }
+        __attribute__((section(".ramfunc"))) void check(int x) { if (hinted(x) & 2) stop(hinted(x * x)); }
+    """
+    command = compile_command(each_clang, tmp_path, BYSTANDER + text, level)
+    assert advise(command, never_inline(tmp_path / "never")) == (0, b"", b"")
+    assert functions_in(command).keys() == {"bystander", "spare", "check"}
+
+
 def test_a_policy_that_reaches_the_growth_limit_leaves_a_sensitive_file_to_llvm(clang, tmp_path):
     doubling = "".join(f"void f{n + 1}(int x) {{ f{n}(x); sink(x); f{n}(x + {n}); }}\n" for n in range(12))
     text = "void sink(int); void f0(int x) { sink(x); sink(-x); }\n" + doubling + NAMED_SECTION

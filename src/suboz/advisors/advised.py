@@ -19,13 +19,15 @@ from suboz.compiler.remark_file import ONE_LINE_REMARKS
 from suboz.errors import SubozError
 
 _UNOPTIMISED_IR = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-g0", "-w"]
-_NAMING = [
-    "-emit-llvm",
-    "-w",
-    "-Rpass-missed=^inline(-ml)?$",
-    *ONE_LINE_REMARKS,
-    *llvm_flags(*NAMING_OPTIONS),
-]
+# A call is named only if LLVM would refuse it. Hinted and hot calls have thresholds of their own, and a call
+# that cannot return has a threshold of 0, which free instructions keep it from undercutting.
+_REFUSE_ALL = llvm_flags(
+    *NAMING_OPTIONS,
+    *(f"-{kind}-threshold=-1000000" for kind in ("inlinehint", "hot-callsite", "locally-hot-callsite")),
+    *("-inline-instr-cost=0", "-inline-call-penalty=0"),
+)
+_NAMING = ["-emit-llvm", "-w", "-Rpass-missed=^inline(-ml)?$", *ONE_LINE_REMARKS, *_REFUSE_ALL]
+_PLAIN_OBJECT = "plain.o"
 _GROWTH_LIMIT_REMARK = b"module size grew too much"
 
 
@@ -35,13 +37,12 @@ def compile_with_policy(command: Compile, argv: list[str], folders: list[str], g
     Calls into and out of sensitive functions keep LLVM's decisions. The object is then compared with a plain
     compile's, which `guard` runs meanwhile: if it needs any new symbol, LLVM decides more, or everything.
     """
-    policies = {
-        advisor: load_policy(folder, command.compiler, advisor)
-        for advisor, folder in folders_by_advisor(folders).items()
-    }
-    if INLINE not in policies:
+    found = folders_by_advisor(folders)
+    # Started first, so that it runs while the models load.
+    plain_compile = guard.spawn(command.private_argv(guard.path(_PLAIN_OBJECT))) if INLINE in found else None
+    policies = {advisor: load_policy(folder, command.compiler, advisor) for advisor, folder in found.items()}
+    if plain_compile is None:
         return _compile(command, argv, policies)
-    plain_compile = guard.spawn(command.private_argv(guard.path("plain.o")))
     front_end = run(command.private_argv("-", _UNOPTIMISED_IR))
     if front_end.status != 0:
         return front_end
@@ -64,7 +65,7 @@ def compile_with_policy(command: Compile, argv: list[str], folders: list[str], g
 
 def _new_needs(command: Compile, guard: Guard) -> set[str]:
     try:
-        return new_needs(read_elf(command.output), read_elf(guard.path("plain.o")))
+        return new_needs(read_elf(command.output), read_elf(guard.path(_PLAIN_OBJECT)))
     except SubozError as error:
         raise SubozError(
             "only an ELF object can be checked after an inlining policy", fix="unset SUBOZ_POLICY"
@@ -74,13 +75,9 @@ def _new_needs(command: Compile, guard: Guard) -> set[str]:
 def _compile(command: Compile, argv: list[str], policies: Mapping[str, ModelPolicy]) -> Finished:
     features = policies[INLINE].features if INLINE in policies else ()
     with open_session(command, policies, features, argv=argv) as session:
-        return _answer_the_rest(session, policies)
-
-
-def _answer_the_rest(session: Session, policies: Mapping[str, ModelPolicy]) -> Finished:
-    for question in session:
-        answer(session, question, policies)
-    return session.finish()
+        for question in session:
+            answer(session, question, policies)
+        return session.finish()
 
 
 def _compile_keeping(
@@ -100,9 +97,7 @@ def _compile_keeping(
         def decide(call: Call) -> bool:
             question = session.next_question()
             if question is None or question.advisor != INLINE:
-                raise SubozError(
-                    "two runs of one compile asked different questions", fix="unset SUBOZ_POLICY"
-                )
+                raise _out_of_step()
             is_kept = call.caller.removeprefix("\x01") in kept or call.callee.removeprefix("\x01") in kept
             return bool(answer(session, question, {INLINE: DefaultInlining()} if is_kept else policies))
 
@@ -110,4 +105,12 @@ def _compile_keeping(
         named = namer.finish()
         if named.status != 0 or _GROWTH_LIMIT_REMARK in named.stderr:  # past it, LLVM inlines nothing more
             return None
-        return _answer_the_rest(session, policies)
+        for question in session:
+            if question.advisor == INLINE:
+                raise _out_of_step()
+            answer(session, question, policies)
+        return session.finish()
+
+
+def _out_of_step() -> SubozError:
+    return SubozError("two runs of one compile asked different questions", fix="unset SUBOZ_POLICY")

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from suboz.advisors.table import ADVISOR_TABLE
 from suboz.compiler.channel import INLINE
 from suboz.compiler.host import Question
 from suboz.compiler.probe import DEFAULT_FEATURE, probe
 from suboz.errors import SubozError
-from suboz.model.evaluator import ModelEvaluator, read_interface
-from suboz.model.graph import Array
 from suboz.model.output_specs import OutputSpec, load_output_specs
 from suboz.tensors import TensorSpec
+
+if TYPE_CHECKING:
+    from suboz.model.graph import Array
 
 FEED_PREFIX = "action_"
 # Inputs that policies exported by TF-Agents have and never read. LLVM leaves them at zero.
@@ -38,6 +40,8 @@ class ModelPolicy:
         outputs: Sequence[OutputSpec],
         feed_prefix: str | None = None,
     ) -> None:
+        from suboz.model.evaluator import ModelEvaluator, read_interface  # loads LiteRT, which is slow
+
         if outputs[0].spec.element_count != 1:
             raise SubozError(
                 f"the decision of {os.fspath(folder)} is {outputs[0].spec}, not one number",

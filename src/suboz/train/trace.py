@@ -15,7 +15,6 @@ from suboz.compiler.host import Finished, Policy, Question
 from suboz.compiler.probe import DEFAULT_FEATURE, probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
-from suboz.estimator.estimate import SizeEstimator
 from suboz.logs.stream import Header
 from suboz.logs.writer import Logger
 from suboz.tensors import TensorSpec
@@ -58,9 +57,12 @@ def trace(
         command = _parse_command(argv, scratch)
         advisor, models = _load_models(command, settings)
         _check(command, os.fspath(log), advisor, settings)
-        is_partial = settings.reward == "partial"
-        estimator = SizeEstimator(settings.estimator) if is_partial else None
-        episode = _Episode(advisor, models, spool, keep_decisions=is_partial)
+        estimator = None
+        if settings.reward == "partial":
+            from suboz.estimator.estimate import SizeEstimator  # loads LiteRT, which is slow
+
+            estimator = SizeEstimator(settings.estimator)
+        episode = _Episode(advisor, models, spool, keep_decisions=estimator is not None)
         finished = episode.run(command, measuring_flags(settings.measure, scratch))
         if finished.status != 0:
             return TraceResult(finished, advisor)
@@ -212,6 +214,11 @@ def _check(command: Compile, log: str, advisor: str, settings: TraceSettings) ->
             os.path.realpath(log) in named,
             f"the log {log} would replace the compile's source or object",
             "name another file with -o, before the command",
+        ),
+        (
+            os.path.exists(log) and not os.path.isfile(log),
+            f"the log {log} is not a regular file",
+            "name a file with -o, before the command",
         ),
         (
             reward == "partial" and not is_inliner,

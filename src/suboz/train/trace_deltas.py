@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from suboz.compiler.channel import replay_inlining
 from suboz.compiler.command import Compile, llvm_flags
@@ -17,9 +17,11 @@ from suboz.compiler.host import Question
 from suboz.compiler.process import Guard
 from suboz.compiler.remark_file import ONE_LINE_REMARKS, Remark, read_remarks, remark_flags
 from suboz.errors import SubozError
-from suboz.estimator.estimate import SizeEstimator
 from suboz.estimator.ir import parse_ir
 from suboz.estimator.samples import Samples
+
+if TYPE_CHECKING:
+    from suboz.estimator.estimate import SizeEstimator
 
 GROWTH_LIMIT_REWARD = 2**31 - 1  # LLVM's, for the inlining that makes the module too large
 
@@ -52,7 +54,7 @@ class _Change(NamedTuple):
     inlinings: list[_Inlining]
 
 
-def size_deltas(command: Compile, decisions: Sequence[Decision], estimator: SizeEstimator) -> list[int]:
+def size_deltas(command: Compile, decisions: Sequence[Decision], estimator: "SizeEstimator") -> list[int]:
     """The `delta_size` of each decision of a compile. Negative means smaller."""
     deltas = [0] * len(decisions)
     if not any(decision.inline for decision in decisions):
@@ -163,7 +165,7 @@ def _batches(changes: Iterable[_Change]) -> Iterator[list[_Change]]:
         yield batch
 
 
-def _estimate(changes: Iterable[_Change], declarations: str, estimator: SizeEstimator) -> dict[str, int]:
+def _estimate(changes: Iterable[_Change], declarations: str, estimator: "SizeEstimator") -> dict[str, int]:
     """The size of each version of a function, by its IR."""
     texts = list(dict.fromkeys(text for change in changes for text in _texts(change)))
     samples = Samples.of(parse_ir("".join([declarations, *texts]), "the inliner's IR"))
