@@ -72,7 +72,8 @@ def measure_policy(title: str, folder: Path, columns: Sequence[Array]) -> None:
 
     evaluator = load()
     observation = evaluator.input_bytes[: len(payloads[0])]
-    buffers = [evaluator.input(index) for index in range(len(FEATURES))]
+    values = np.hstack(columns).tolist()
+    arrays = [[(index, value) for index, (_, value) in enumerate(row)] for row in rows]
 
     def with_litert() -> list[Array]:
         decisions = []
@@ -94,11 +95,19 @@ def measure_policy(title: str, folder: Path, columns: Sequence[Array]) -> None:
             decisions.append(evaluator.evaluate()[0])
         return decisions
 
-    def input_by_input() -> list[Array]:
+    def from_numbers() -> list[Array]:
         decisions = []
-        for row in rows:
-            for buffer, (_, value) in zip(buffers, row, strict=True):
-                buffer[...] = value
+        for row in values:
+            for index, value in enumerate(row):
+                evaluator.input(index)[0] = value
+            decisions.append(evaluator.evaluate()[0])
+        return decisions
+
+    def from_arrays() -> list[Array]:
+        decisions = []
+        for row in arrays:
+            for index, value in row:
+                evaluator.input(index)[...] = value
             decisions.append(evaluator.evaluate()[0])
         return decisions
 
@@ -106,9 +115,10 @@ def measure_policy(title: str, folder: Path, columns: Sequence[Array]) -> None:
         return evaluator.evaluate_batch([*columns, *[None] * len(TRAINING_ONLY)])[0]
 
     ours = {
-        "one decision, input_bytes": from_bytes,
-        "one decision, input(i)": input_by_input,
-        "batch": in_a_batch,
+        "input_bytes[:] = bytes": from_bytes,
+        "input(i)[0] = number": from_numbers,
+        "input(i)[...] = array": from_arrays,
+        "evaluate_batch": in_a_batch,
     }
     expected = np.ravel(with_litert())
     times = race({"LiteRT": with_litert, "LiteRT, invoke() alone": invoke_only, **ours})

@@ -139,6 +139,10 @@ def _random_op(rng, b, x, y):
         lambda: b.op("PAD", x, rng.integers(0, 2, (rank, 2)).tolist()),
         lambda: b.op("TILE", x, rng.integers(1, 3, rank).tolist()),
         lambda: b.op("GATHER", x, rng.integers(0, sizes[axis], (1, 2)).tolist(), axis=axis),
+        lambda: b.op(
+            "ONE_HOT", b.op("ARG_MAX", b.op("ROUND", x), axis, output_type="INT32"), 3, 1.0, 0.0, axis=-1
+        ),
+        lambda: b.op("REVERSE_V2", x, [axis % rank]),
         lambda: b.op("CUMSUM", x, axis, reverse=bool(rng.integers(2))),
         lambda: b.op("FAKE_QUANT", x, min=-1.3, max=float(rng.uniform(1, 3)), num_bits=16),
         lambda: b.dense(x, weights(sizes[-1], 3), weights(3), "RELU"),

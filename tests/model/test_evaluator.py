@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from model.graphs import one_op, reference, reference_or_skip, tensor
+from model.graphs import ints, one_op, reference, reference_or_skip, tensor
 
 from suboz import GraphBuilder, ModelEvaluator, SubozError, TensorSpec, load_output_specs, read_interface
 
@@ -120,6 +120,16 @@ def test_a_failure_while_running_is_reported():
         evaluator.evaluate()
     evaluator.input(1)[...] = 1
     assert evaluator.evaluate() == [0]
+
+
+def test_damage_that_would_crash_litert_is_refused():
+    model = one_op("STRIDED_SLICE", tensor([2]), ints(0), ints(1), ints(1))
+    model.graphs[0].nodes[0].inputs[3] = None
+    with pytest.raises(SubozError, match="needs the operand strides"):
+        ModelEvaluator(model, *read_interface(model))
+    model = one_op("WHILE", tensor([2]), cond_subgraph_index=0, body_subgraph_index=0)
+    with pytest.raises(SubozError, match="subgraph 0 calls itself"):
+        ModelEvaluator(model, *read_interface(model))
 
 
 def test_tflite_is_silent_and_needs_no_tensorflow(policy):

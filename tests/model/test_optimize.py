@@ -4,7 +4,7 @@ from model.graphs import ints, node, one_op, ops_of, random_model, reference, re
 
 from suboz import GraphBuilder, SubozError, TensorSpec
 from suboz.model.check import check_model
-from suboz.model.graph import Graph, Model
+from suboz.model.graph import Graph, Model, Node
 from suboz.model.optimize import optimize_model
 from suboz.model.reader import parse_model, read_model
 from suboz.model.writer import serialize_model
@@ -115,6 +115,15 @@ def test_fake_quantisation_matches_tensorflows_kernel(low, high, bits, narrow, v
     np.testing.assert_allclose(
         reference(serialize_model(lowered), [np.float32(values)])[1][0], expected, rtol=3e-7
     )
+
+
+def test_a_declared_shape_that_depends_on_data_is_not_folded():
+    mask, found, shape = tensor([3], "BOOL"), tensor([1, 1], "INT64"), tensor([2], "INT32")
+    nodes = [Node("WHERE", [mask], [found]), node("SHAPE", [found], [shape], out_type="INT32")]
+    assert ops_of(optimized_with_same_results(Model([Graph([mask], [shape], nodes)]))[0]) == [
+        "WHERE",
+        "SHAPE",
+    ]
 
 
 def test_a_faulty_model_is_not_rewritten():

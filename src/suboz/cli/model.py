@@ -24,6 +24,7 @@ from suboz.model import output_specs
 from suboz.model.check import check_model
 from suboz.model.dump import RENDERERS
 from suboz.model.graph import Array, Dims, Model, printable
+from suboz.model.inference import fill_missing_shapes
 from suboz.model.llvm_rules import FEED_PREFIX, TRAINING_ONLY, loading_faults
 from suboz.model.optimize import DEFAULT_PASSES, PASSES, optimize_model
 from suboz.model.quantize import EDGE_TYPES, QuantizeSettings, quantize_model
@@ -106,6 +107,7 @@ def _named_shape(text: str) -> tuple[str, Dims]:
 
 
 def _show(model: Model, args: argparse.Namespace) -> int:
+    fill_missing_shapes(model)
     print(RENDERERS[args.format](model, args.names))
     return 0
 

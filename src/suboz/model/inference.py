@@ -1,6 +1,7 @@
 """Types, shapes and small constants for every tensor of a model, and the faults found on the way."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -34,8 +35,13 @@ class Inference:
     converged: bool = True
 
 
-def infer_model(model: Model, input_shapes: Mapping[Tensor, Dims] | None = None) -> Inference:
-    """Infer from each entry point. `input_shapes` replaces the shapes of some of their inputs."""
+def infer_model(
+    model: Model, input_shapes: Mapping[Tensor, Dims] | None = None, *, trust_file: bool = True
+) -> Inference:
+    """Infer from each entry point. `input_shapes` replaces the shapes of some of their inputs.
+
+    With `trust_file`, the shapes that the file declares are checked, and stand in where an op has no rule.
+    """
     input_shapes = input_shapes or {}
     for tensor, shape in input_shapes.items():
         if tensor.shape is not None and len(shape) != len(tensor.shape):
@@ -45,18 +51,30 @@ def infer_model(model: Model, input_shapes: Mapping[Tensor, Dims] | None = None)
                 fix=f"give {len(tensor.shape)} dimensions",
             )
     # The shapes in the file were worked out for its own inputs, and say nothing about different ones.
-    trust_file = all(compatible(tensor.shape, shape) for tensor, shape in input_shapes.items())
+    trust_file &= all(compatible(tensor.shape, shape) for tensor, shape in input_shapes.items())
+    entry_points = dict.fromkeys(model.entry_points)
     variables: dict[str, Fact] = {}
     for _ in range(MAX_SWEEPS):  # a variable can be read before the sweep has met every write to it
         before = dict(variables)
         sweep = _Sweep(model, variables, trust_file)
-        for index in (*model.entry_points, *range(len(model.graphs))):
-            if index in model.entry_points or not sweep.visits[index]:
-                inputs = model.graphs[index].inputs
+        for index in (*entry_points, *range(len(model.graphs))):
+            inputs = model.graphs[index].inputs
+            if index in entry_points:
                 sweep.call(index, [Fact(each.dtype, input_shapes.get(each, each.shape)) for each in inputs])
+            elif not sweep.visits[index]:  # nothing calls it, or only an op without a rule
+                sweep.call(index, [Fact(each.dtype, each.shape if trust_file else None) for each in inputs])
         if variables == before:
             return sweep.result()
     return replace(sweep.result(), converged=False)
+
+
+def fill_missing_shapes(model: Model) -> None:
+    """Infer the shapes that the file leaves out. Older converters did that for every scalar."""
+    missing = [tensor for graph in model.graphs for tensor in graph.tensors() if tensor.shape is None]
+    with suppress(SubozError):  # past inference's limits they stay unknown
+        facts = infer_model(model).facts if missing else {}
+        for tensor in missing:
+            tensor.shape = facts.get(tensor, tensor).shape
 
 
 def infer_node(
@@ -67,15 +85,9 @@ def infer_node(
 ) -> list[Fact]:
     """Apply the op's rule. Raises `OpFault` if the node breaks it."""
     rule = OPS[node.op]
-    site = Site(node, rule.names, operands, options_of(node), call, variables)
-    for word in rule.signature.split():
-        if word[-1] not in "?*":
-            site[word]
-    fits = rule.signature.endswith("*") or len(operands) <= len(site.names)
-    require(fits, f"the op takes {len(site.names)} operands, but the node has {len(operands)}")
-    has_results = node.outputs or node.op in ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
-    require(has_results, "the op has a result, but the node has none")
-    inferred = rule.infer(site)
+    if fault := rule.arity_fault(node):
+        raise OpFault(fault)
+    inferred = rule.infer(Site(node, rule.names, operands, options_of(node), call, variables))
     results = [inferred] if isinstance(inferred, Fact) else inferred
     same_size(len(results), "the op's number of results", len(node.outputs), "the node's")
     return results

@@ -9,7 +9,7 @@ from suboz.model.binding import describe, match_specs, name_and_port
 from suboz.model.graph import printable
 from suboz.model.litert import Kernel
 from suboz.model.output_specs import load_output_specs
-from suboz.model.tflite import TfliteModel
+from suboz.model.tflite import TfliteModel, require_runnable
 from suboz.model.writer import MODEL_FILE_NAME
 from suboz.tensors import TensorSpec
 
@@ -64,6 +64,7 @@ def _interpreter_faults(source: TfliteModel) -> Iterator[str]:
         yield printable(f"the model uses the custom ops {', '.join(custom)}, but LLVM has builtin ops only")
         return
     try:
+        require_runnable(source.model)
         kernel = Kernel(source.content, [tensor.allocated_shape for tensor in source.inputs])
     except SubozError as error:
         yield error.cause

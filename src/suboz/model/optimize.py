@@ -40,19 +40,19 @@ def optimize_model(model: Model, passes: Iterable[str] = DEFAULT_PASSES) -> Opti
     model, counts = model.copy(), Counter[str]()
     inference = _sound_inference(model)
     for _ in range(_MOST_ROUNDS):
-        before, entry_points = counts.total(), model.entry_points
-        visible = {t for each in model.signatures for t in (*each.inputs.values(), *each.outputs.values())}
+        before, entry_points = counts.total(), set(model.entry_points)
         for index, graph in enumerate(model.graphs):
-            pinned = visible.intersection(graph.tensors()).union(graph.outputs)
-            _rewrite(graph, Context(graph, inference.facts, index in entry_points), chosen, pinned, counts)
-            live = live_nodes(graph.nodes, pinned)
+            # Only an entry point's results may become constants: control flow swaps buffers with the others.
+            computed = set() if index in entry_points else set(graph.outputs)
+            _rewrite(graph, Context(graph, inference.facts, computed), chosen, counts)
+            live = live_nodes(graph.nodes, graph.outputs)
             counts["dead"] += len(graph.nodes) - len(live)
             graph.nodes = live
         if counts.total() == before:
             break
         inference = _sound_inference(model)
     for tensor, fact in inference.facts.items():
-        if not is_static(tensor.shape) and is_static(fact.shape):
+        if is_static(fact.shape):
             tensor.shape, tensor.initial_shape = fact.shape, None
     return Optimized(model, +counts, inference)
 
@@ -68,7 +68,8 @@ def live_nodes(nodes: list[Node], results: Iterable[Tensor]) -> list[Node]:
 
 
 def _sound_inference(model: Model) -> Inference:
-    inference = infer_model(model)
+    # Older files declare a fixed shape even where it depends on data, and folding that would change results.
+    inference = infer_model(model, trust_file=False)
     if inference.faults or not inference.converged:
         raise SubozError(
             "the model's types and shapes do not check, so rewriting it is not safe",
@@ -77,9 +78,8 @@ def _sound_inference(model: Model) -> Inference:
     return inference
 
 
-def _rewrite(
-    graph: Graph, context: Context, passes: Mapping[str, Rewrite], pinned: set[Tensor], counts: Counter[str]
-) -> None:
+def _rewrite(graph: Graph, context: Context, passes: Mapping[str, Rewrite], counts: Counter[str]) -> None:
+    results = set(graph.outputs)
     aliases: dict[Tensor, Tensor] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
@@ -88,7 +88,7 @@ def _rewrite(
         for name, rewrite in passes.items():
             outcome = rewrite(node, context)
             if isinstance(outcome, Tensor):
-                if node.outputs[0] in pinned:  # callers find it by its name
+                if node.outputs[0] in results:  # callers find it by its name
                     continue
                 aliases[node.outputs[0]], outcome = outcome, []
                 context.uses[aliases[node.outputs[0]]] += context.uses[node.outputs[0]] - 1

@@ -106,7 +106,10 @@ def _finite(column: Array) -> Array:
 
 
 def _calibrate_and_quantize(model: Model, columns: Sequence[Array], settings: QuantizeSettings) -> Model:
-    from ai_edge_litert._pywrap_tensorflow_lite_calibration_wrapper import CalibrationWrapper
+    from ai_edge_litert._pywrap_tensorflow_lite_calibration_wrapper import (
+        AddIntermediateTensors,
+        CalibrationWrapper,
+    )
 
     count = len(columns[0])
     rows = np.linspace(0, count - 1, min(count, settings.most_samples)).round().astype(int)
@@ -119,6 +122,7 @@ def _calibrate_and_quantize(model: Model, columns: Sequence[Array], settings: Qu
     bias = np.dtype(np.int32 if settings.activations == "int8" else np.int64).num
     try:
         with without_chatter():
+            content = AddIntermediateTensors(content)  # where the calibrator records the inside of an LSTM
             calibrator = CalibrationWrapper(content, [], [])
             calibrator.Prepare()
             for row in range(len(rows)):

@@ -24,10 +24,11 @@ from suboz.model.graph import (
 )
 from suboz.model.schema import FILE_IDENTIFIER, OPERATORS, TYPES, options_from_table
 from suboz.model.writer import MODEL_FILE_NAME
+from suboz.tensors import MAX_RANK
 
 MAX_FILE_BYTES = 2**30
 MAX_PARTS = 200_000  # tensors and nodes, in all subgraphs together
-MAX_RANK = 32
+_MOST_ELEMENTS = 2**48
 
 Item = TypeVar("Item")
 
@@ -176,6 +177,8 @@ class _Reader:
         subject = f"tensor '{printable(tensor.name)}'"
         if len(sizes) > MAX_RANK:
             raise _DamageError(f"{subject} has rank {len(sizes)}, and the limit is {MAX_RANK}")
+        if math.prod(filter(None, sizes)) > _MOST_ELEMENTS:
+            raise _DamageError(f"{subject} has the impossible shape {format_shape(sizes)}")
         if tensor.data is not None:
             self._check_data(tensor, subject, sizes, len(tensor.data))
         elif not sizes and not stored.hasRank:
@@ -238,14 +241,15 @@ class _Reader:
     @staticmethod
     def _signature(stored: Any, graphs: list[Graph], tensors: list[list[Tensor]]) -> Signature:
         index = stored.subgraphIndex
-        used = set(_pick(graphs, index, "subgraph").tensors())
+        graph = _pick(graphs, index, "subgraph")
+        edges = {*graph.inputs, *graph.outputs}
 
         def named(entries: list[Any] | None) -> dict[str, Tensor]:
             found = {
                 _text(each.name): _pick(tensors[index], each.tensorIndex, "tensor") for each in entries or []
             }
-            if not used.issuperset(found.values()):
-                raise _DamageError("a signature names a tensor that its subgraph does not use")
+            if not edges.issuperset(found.values()):
+                raise _DamageError("a signature names a tensor that is no input or output of its subgraph")
             return found
 
         return Signature(_text(stored.signatureKey), index, named(stored.inputs), named(stored.outputs))

@@ -21,12 +21,11 @@ _JOINABLE_TYPES = ("BOOL", "FLOAT32", "INT8", "INT16", "INT32", "INT64", "UINT8"
 class Context:
     """What a rewrite may ask about the graph around its node."""
 
-    def __init__(self, graph: Graph, facts: Mapping[Tensor, Fact], is_entry_point: bool) -> None:
+    def __init__(self, graph: Graph, facts: Mapping[Tensor, Fact], must_be_computed: set[Tensor]) -> None:
         self.facts = facts
         self.producers = graph.producers()
         self.uses = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.operands)])
-        # LiteRT's control flow swaps buffers with a subgraph's results, so a node has to write them.
-        self.must_be_computed = set() if is_entry_point else set(graph.outputs)
+        self.must_be_computed = must_be_computed
 
     def shape(self, tensor: Tensor) -> Shape:
         return self.facts.get(tensor, tensor).shape

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from suboz.errors import SubozError
 from suboz.model.batching import with_free_batch
 from suboz.model.binding import Feed, Fetch, as_result
 from suboz.model.graph import Array, Graph, Model, Tensor, is_static
-from suboz.model.inference import infer_model
+from suboz.model.inference import fill_missing_shapes
 from suboz.model.litert import FAILURES, Kernel, failure
 from suboz.model.ops.table import OPS, is_pure
 from suboz.model.optimize import optimize_model
@@ -35,10 +36,8 @@ class TfliteModel:
         self.content = content
         self.inputs = model.graphs[0].inputs
         self.outputs = model.graphs[0].outputs
-        if unranked := [tensor for tensor in self.outputs if tensor.shape is None]:
-            facts = infer_model(model).facts
-            for tensor in unranked:
-                tensor.shape = facts[tensor].shape
+        if any(tensor.shape is None for tensor in self.outputs):
+            fill_missing_shapes(model)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "TfliteModel":
@@ -49,7 +48,23 @@ class TfliteModel:
         return self.inputs
 
     def runner(self, feeds: Sequence[Feed], fetches: Sequence[Fetch]) -> "TfliteRunner":
+        require_runnable(self.model)
         return TfliteRunner(self, feeds, fetches)
+
+
+def require_runnable(model: Model) -> None:
+    """Refuse the damage that LiteRT does not check for, and would crash on."""
+    fix = "run `suboz model check` on it, and export it again"
+    for node in (node for graph in model.graphs for node in graph.nodes):
+        if node.op in OPS and (fault := OPS[node.op].arity_fault(node)):
+            raise SubozError(f"the model has a damaged {node.op}: {fault}", fix)
+    calls = {
+        i: [callee for node in graph.nodes for callee in node.callees] for i, graph in enumerate(model.graphs)
+    }
+    try:
+        TopologicalSorter(calls).prepare()
+    except CycleError as error:
+        raise SubozError(f"the model's subgraph {error.args[1][0]} calls itself", fix) from error
 
 
 class Program(NamedTuple):

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from suboz.model.graph import Array, Dims, Node, Shape, Tensor, format_shape
+from suboz.tensors import MAX_RANK
 
 HOLE = -(2**31)  # an unknown element in the value of a shape computation
 
@@ -111,15 +112,13 @@ class Site:
         return self.operands[index] if index < len(self.operands) else None
 
     def __getitem__(self, name: str) -> Fact:
-        if (fact := self.optional(name)) is None:
-            raise OpFault(f"the op needs the operand {name}, but the node omits it")
+        fact = self.optional(name)
+        assert fact is not None  # a node that omits a required operand never reaches its rule
         return fact
 
     @property
     def all(self) -> list[Fact]:
-        facts = [fact for fact in self.operands if fact is not None]
-        require(len(facts) == len(self.operands), "the op needs every operand, but the node omits one")
-        return facts
+        return [fact for fact in self.operands if fact is not None]
 
     @property
     def declared(self) -> Fact:
@@ -154,7 +153,7 @@ class Site:
             return tuple(values)
         if (partial := self[name].partial_value) is not None:
             return tuple(None if size == HOLE else size for size in partial.tolist())
-        return None if length is None or length > 32 else (None,) * length
+        return None if length is None or length > MAX_RANK else (None,) * length
 
     def same_type(self, *names: str) -> str:
         first = self[names[0]].dtype

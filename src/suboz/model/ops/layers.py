@@ -108,6 +108,7 @@ def _lstm(site: Site, rank: int) -> Fact:
     *leading, depth = site.ranked("input", rank)
     cells, weights_depth = site.ranked("input_to_output_weights", 2)
     recurrent = "recurrent_to_output_weights"
+    require(site.optional(recurrent), f"the FULL kernel needs {recurrent}, but the node omits it")
     # Diagonal recurrent weights are a vector, and then there are as many outputs as cells.
     recurrent_shape = site.ranked(recurrent, 1 if site.options.get("diagonal_recurrent_tensors") else 2)
     same_size(depth, "the input's depth", weights_depth, "that of input_to_output_weights")

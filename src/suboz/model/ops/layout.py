@@ -18,6 +18,7 @@ from suboz.model.ops.facts import (
     with_size,
     wrapped,
 )
+from suboz.tensors import MAX_RANK
 
 
 def shape_of(site: Site) -> Fact:
@@ -106,7 +107,7 @@ def _per_dimension(site: Site, *names: str) -> Shape:
         same_size(length, f"the length of {name}", rank, role)
         if rank is None:
             rank, role = length, f"the length of {name}"
-    return shape if shape is not None or rank is None or rank > 32 else (None,) * rank
+    return shape if shape is not None or rank is None or rank > MAX_RANK else (None,) * rank
 
 
 def transpose(site: Site) -> Fact:
@@ -155,7 +156,7 @@ def strided_slice(site: Site) -> Fact:
     (count,) = site.ranked("begin", 1)
     for name in ("end", "strides"):
         count = same_size(site.ranked(name, 1)[0], f"the length of {name}", count, "the length of begin")
-    if shape is None or count is None or count > 32:
+    if shape is None or count is None or count > MAX_RANK:
         return Fact(dtype, None)
     begins, ends, strides = (site.sizes(name) or (None,) * count for name in ("begin", "end", "strides"))
 
@@ -267,6 +268,12 @@ def gather(site: Site) -> Fact:
             low >= 0 and high < extent, f"indices span {low} to {high}, but axis {axis} has size {extent}"
         )
     return Fact(dtype, with_size(shape, axis, *picks[shared:]))
+
+
+def one_hot(site: Site) -> Fact:
+    dtype, shape, depth = site.same_type("on", "off"), site["indices"].shape, site.integer("depth")
+    require((depth or 0) >= 0, f"depth is {depth}, but must be at least 0")
+    return Fact(dtype, None if shape is None else _inserted(shape, site.options["axis"], depth))
 
 
 def tile(site: Site) -> Fact:

@@ -49,6 +49,25 @@ def gather(node: Node) -> Node | None:
     return layer(node) if axis % _rank(source) else None
 
 
+def one_hot(node: Node) -> Node | None:
+    return (
+        node
+        if _only_first_is_computed(node) and node.options.get("axis", 0) % _rank(node.outputs[0])
+        else None
+    )
+
+
+def strided_slicing(node: Node) -> Node | None:
+    """For a slice that spells its first axis as a bare colon."""
+    masks = [
+        node.options.get(f"{name}_mask", 0) & 1
+        for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    ]
+    strides = node.operands[3].value
+    takes_all = masks == [1, 1, 0, 0, 0] and strides is not None and strides[:1].tolist() == [1]
+    return layer(node) if takes_all else None
+
+
 def reshaping(node: Node) -> Node | None:
     if not _only_first_is_computed(node):
         return None

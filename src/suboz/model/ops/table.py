@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from suboz.model.graph import Node
@@ -17,10 +18,25 @@ class OpRule:
     options_table: str | None = None
     batch: Callable[[Node], Node | None] | None = None
     pure: bool = True  # the results depend on the operands alone, and nothing else happens
+    needs_result: bool = True
 
     @property
     def names(self) -> list[str]:
         return [word.rstrip("?*") for word in self.signature.split()]
+
+    def arity_fault(self, node: Node) -> str | None:
+        """What is wrong with the node's operands and results before any type is looked at."""
+        words, given = self.signature.split(), node.inputs
+        if self.signature.endswith("*"):
+            words = list(map(self.operand_name, range(max(len(given), len(words) - 1))))
+        if len(given) > len(words):
+            return f"the node has {len(given)} operands, but the op takes {len(words)}"
+        for word, tensor in zip_longest(words, given):
+            if tensor is None and not word.endswith("?"):
+                return f"the op needs the operand {word}, but the node omits it"
+        return (
+            "the op has a result, but the node has none" if self.needs_result and not node.outputs else None
+        )
 
     def operand_name(self, index: int) -> str:
         names = self.names
@@ -61,7 +77,8 @@ OPS: Mapping[str, OpRule] = {
     "SUB": _binary("SubOptions"),
     "MUL": _binary("MulOptions"),
     "DIV": _binary("DivOptions"),
-    **_each("FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM POW SQUARED_DIFFERENCE", _binary()),
+    **_each("FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM", _binary()),
+    **_each("POW PRELU SQUARED_DIFFERENCE", _binary()),
     **_each(
         "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL",
         OpRule("x y", arithmetic.comparison, None, rows.elementwise),
@@ -83,12 +100,16 @@ OPS: Mapping[str, OpRule] = {
     "TRANSPOSE": OpRule("input perm", layout.transpose),
     "SLICE": OpRule("input begin size", layout.slice_, None, rows.slicing),
     "STABLEHLO_DYNAMIC_SLICE": OpRule("input start*", layout.dynamic_slice, "StablehloDynamicSliceOptions"),
-    "STRIDED_SLICE": OpRule("input begin end strides", layout.strided_slice, "StridedSliceOptions"),
+    "STRIDED_SLICE": OpRule(
+        "input begin end strides", layout.strided_slice, "StridedSliceOptions", rows.strided_slicing
+    ),
     "CONCATENATION": OpRule("values*", layout.concatenation, "ConcatenationOptions", rows.joining),
     "PACK": OpRule("values*", layout.pack, "PackOptions", rows.joining),
     "UNPACK": OpRule("input", layout.unpack, "UnpackOptions"),
     "SPLIT": OpRule("axis input", layout.split, "SplitOptions"),
     "GATHER": OpRule("input indices", layout.gather, "GatherOptions", rows.gather),
+    "ONE_HOT": OpRule("indices depth on off", layout.one_hot, "OneHotOptions", rows.one_hot),
+    "REVERSE_V2": OpRule("input axes", arithmetic.unary, None, rows.along_operand),
     "TILE": OpRule("input multiples", layout.tile),
     **_each("PAD PADV2", OpRule("input paddings value?", layout.pad)),
     "MIRROR_PAD": OpRule("input paddings", layout.pad, "MirrorPadOptions"),
@@ -113,11 +134,11 @@ OPS: Mapping[str, OpRule] = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": OpRule(
         _LSTM_OPERANDS, layers.sequence_lstm, "UnidirectionalSequenceLSTMOptions", pure=False
     ),
-    "IF": OpRule("condition arguments*", control.if_, "IfOptions", pure=False),
-    "WHILE": OpRule("values*", control.while_, "WhileOptions", pure=False),
-    "CALL_ONCE": OpRule("", control.call_once, "CallOnceOptions", pure=False),
+    "IF": OpRule("condition arguments*", control.if_, "IfOptions", pure=False, needs_result=False),
+    "WHILE": OpRule("values*", control.while_, "WhileOptions", pure=False, needs_result=False),
+    "CALL_ONCE": OpRule("", control.call_once, "CallOnceOptions", pure=False, needs_result=False),
     "VAR_HANDLE": OpRule("", control.var_handle, "VarHandleOptions", pure=False),
-    "ASSIGN_VARIABLE": OpRule("resource value", control.assign_variable, pure=False),
+    "ASSIGN_VARIABLE": OpRule("resource value", control.assign_variable, pure=False, needs_result=False),
     "READ_VARIABLE": OpRule("resource", control.read_variable, pure=False),
 }
 
