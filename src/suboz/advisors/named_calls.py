@@ -1,7 +1,7 @@
 """Caller and callee names for each inlining question, known before the reply.
 
 Questions carry no names. But LLVM works out its own decision just before it asks, and prints a remark
-when that is "no". With a threshold that nothing meets it is always "no", so every question has a remark.
+when that is "no". With a threshold that nothing meets it is "no", so the question has a remark.
 The price is LLVM's real decision, which `Call.is_cheap` only approximates.
 """
 
@@ -14,7 +14,8 @@ from suboz.compiler.channel import INCLUDE_DEFAULT, NEVER_INLINE
 from suboz.compiler.host import Session
 from suboz.errors import SubozError
 
-NAMING_OPTIONS = (INCLUDE_DEFAULT, NEVER_INLINE)
+NAMING_OPTIONS = (INCLUDE_DEFAULT, *NEVER_INLINE)
+UNNAMED = ""
 REMARK_FILTER = "^inline$"
 LAST_CALL_BONUS = 15000  # what LLVM takes off the cost of the only call to a local function
 _MINSIZE_THRESHOLD = 5
@@ -35,17 +36,25 @@ class Call(NamedTuple):
         return self.cost < _MINSIZE_THRESHOLD
 
 
-def answer_by_name(session: Session, decide: Callable[[Call], bool]) -> list[tuple[Call, bool]]:
-    """Answer all of a session that has NAMING_OPTIONS and prints the missed remarks in REMARK_FILTER."""
+def answer_by_name(
+    session: Session, decide: Callable[[Call], bool], default_feature: str = ""
+) -> list[tuple[Call, bool]]:
+    """Answer all of a session that has NAMING_OPTIONS and prints the missed remarks in REMARK_FILTER.
+
+    Where `default_feature` shows that LLVM still says yes, there is no remark, and the names are UNNAMED.
+    """
     answered = []
     seen: Counter[tuple[bytes, bytes]] = Counter()
-    for _ in session:
+    for question in session:
         printed = session.new_stderr()
         # Earlier remarks are about calls that LLVM settled without asking.
         remark = _REMARK.search(printed, printed.rfind(b"\n", 0, printed.rfind(b" not inlined into ")) + 1)
-        if remark is None:
+        if default_feature and question[default_feature]:
+            callee, caller, cost = b"", b"", b"-1"
+        elif remark:
+            callee, caller, cost = remark.groups()
+        else:
             raise SubozError("the compiler did not name a call that it asked about", fix="use clang 17 to 22")
-        callee, caller, cost = remark.groups()
         call = Call(
             caller.decode(errors="surrogateescape"),
             callee.decode(errors="surrogateescape"),

@@ -17,7 +17,10 @@ _OPTIONS = {
 }
 ADVISORS = tuple(_OPTIONS)
 INCLUDE_DEFAULT = "-inliner-interactive-include-default"
-NEVER_INLINE = "-inline-threshold=-1000000"  # makes LLVM's own heuristic refuse every call
+# These make LLVM's own heuristic refuse every call, but for a few that cannot return and cost nothing.
+NEVER_INLINE = tuple(
+    f"-{kind}-threshold=-1000000" for kind in ("inline", "inlinehint", "hot-callsite", "locally-hot-callsite")
+)
 
 
 def channel_options(advisor: str, base: str) -> list[str]:

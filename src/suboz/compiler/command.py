@@ -7,6 +7,8 @@ MAX_RESPONSE_DEPTH = 32
 MAX_RESPONSE_BYTES = 64 << 20
 
 SIZE_LEVELS = ("-Oz", "-Os")
+NO_OPTIMISER = ("-Xclang", "-disable-llvm-passes")
+KEEP_USE_ORDER = ("-Xclang", "-emit-llvm-uselists")  # in bitcode; the order steers LLVM's later choices
 _LANGUAGES = {
     **dict.fromkeys((".c", ".i"), "c"),
     **dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".CXX", ".ii"), "c++"),
@@ -36,7 +38,8 @@ _TAKES_VALUE = frozenset(_SIDE_OUTPUTS_WITH_VALUE) | frozenset(
         " -isysroot -iwithsysroot -ivfsoverlay -cxx-isystem -stdlib++-isystem --sysroot -target -arch"
         " -Xclang -Xlinker -Xassembler -Xpreprocessor -Xanalyzer -mllvm --param --config -framework"
         " -resource-dir -rpath -install_name -working-directory -ccc-gcc-name -dumpdir -meabi"
-        " -Ttext -Tdata -Tbss -mthread-model -fdebug-compilation-dir -index-store-path --include-directory --define-macro"
+        " -Ttext -Tdata -Tbss -mthread-model -fdebug-compilation-dir -index-store-path"
+        " --include-directory --define-macro"
     )
 )
 

@@ -20,9 +20,10 @@ _LEVERS = {OPTION: "options", SETTING: "function settings", SKIP: "skipped passe
 class Shift(IntEnum):
     """What an experiment does to the numbers of the passes that run after it."""
 
-    NONE = 0
-    SELDOM = 1
-    USUALLY = 2
+    BACKEND = 0  # nothing, and the optimiser need not even run
+    NONE = 1
+    SELDOM = 2
+    USUALLY = 3
 
 
 @dataclass(slots=True, eq=False)

@@ -31,7 +31,7 @@ def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool =
     if entry.kind == COMPILE:
         flags = llvm_flags(*options)
     else:
-        options += [NEVER_INLINE] * (entry.kind == FULL_LTO)
+        options += NEVER_INLINE * (entry.kind == FULL_LTO)
         pipeline = f"--lto-newpm-passes={_PIPELINES[entry.kind]}"
         flags = linker_flags(*llvm_flags(*options), pipeline, f"--lto-obj-path={guard.path(OBJECT_NAME)}")
     if max(map(len, flags), default=0) > _LONGEST_WORD:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from suboz.compiler.archive import is_archive, read_members
-from suboz.compiler.command import linker_flags, llvm_flags
+from suboz.compiler.command import NO_OPTIMISER, linker_flags, llvm_flags
 from suboz.compiler.elf import Elf, code_digest, read_elf
 from suboz.compiler.host import run
 from suboz.compiler.ir import Function, read_addresses, read_functions
@@ -112,7 +112,8 @@ def _ir_texts(unit: Unit, deadline: float) -> list[str]:
         if unit.link is None:
             modules = [unit.bitcode]
         elif unit.kind == FULL_LTO:
-            argv = unit.link.argv(guard, guard.path("merged.bc"), {}, linker_flags("--plugin-opt=emit-llvm"))
+            merge_only = linker_flags("--plugin-opt=emit-llvm", "--lto-newpm-passes=verify")
+            argv = unit.link.argv(guard, guard.path("merged.bc"), {}, merge_only)
             run(argv, unit.cwd, time_left(deadline))
             modules = [guard.path("merged.bc")]
         else:
@@ -121,7 +122,7 @@ def _ir_texts(unit: Unit, deadline: float) -> list[str]:
             modules = [guard.write(f"{index}.bc", data) for index, data in enumerate(bitcode)]
         texts = []
         for module in modules:
-            flags = [f"--target={unit.target}", "-w", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"]
+            flags = [f"--target={unit.target}", "-w", "-S", "-emit-llvm", *NO_OPTIMISER]
             finished = run(
                 [unit.compiler, *flags, "-o", "-", "-x", "ir", module], timeout=time_left(deadline)
             )

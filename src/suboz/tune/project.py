@@ -63,7 +63,7 @@ def load_project(folder: Path, home: Path) -> Project:
             project.left_alone[reason] += 1
         else:
             kind, index = THIN_LTO if link.lto == "thin" else FULL_LTO, len(project.units)
-            where = note["cwd"], private.compiler, _target(link)
+            where = note["cwd"], private.compiler, _target(link), probe(link.compiler).default_feature
             project.units.append(Unit(index, kind, note["key"], label, *where, link=private))
             project.programs.append(Program(label, output, private, units=(index,), is_lto=True))
     if lto_levels and not any(link.lto for link, _ in links.values()):
@@ -106,6 +106,7 @@ def _compile_unit(index: int, command: Compile, note: dict[str, Any], path: Path
         note["cwd"] if os.path.isdir(note["cwd"]) else str(path.parent),
         command.compiler[-1],
         _target(command),
+        probe(command.compiler).default_feature,
         tuple(command.private_flags()),
         str(path.with_suffix(".bc")),
         str(path.with_suffix(".o")),

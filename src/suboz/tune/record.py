@@ -10,14 +10,13 @@ import sys
 import time
 from collections.abc import Callable
 
-from suboz.compiler.command import SIZE_LEVELS, Command, Compile, Declined
+from suboz.compiler.command import KEEP_USE_ORDER, NO_OPTIMISER, SIZE_LEVELS, Command, Compile, Declined
 from suboz.compiler.process import Guard, cannot_run
 from suboz.errors import SubozError
 from suboz.tune.plan import key_of
 
 CANDIDATE = "candidate.plan"  # if the folder has one, the build replays it and keeps no bitcode
-# The order of each value's uses steers LLVM's choices, so the bitcode must keep it.
-_FRONT_END_ONLY = ["-emit-llvm", "-Xclang", "-disable-llvm-passes", "-Xclang", "-emit-llvm-uselists", "-w"]
+_FRONT_END_ONLY = ["-emit-llvm", "-w", *NO_OPTIMISER, *KEEP_USE_ORDER]
 
 
 def record(folder: str, argv: list[str], command: Command | Declined, run_tuned: Callable[[], bool]) -> int:

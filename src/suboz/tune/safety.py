@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from suboz.advisors.named_calls import UNNAMED
 from suboz.tune.graphs import components, on_cycles, reachable
 from suboz.tune.image import Image, Linked
 from suboz.tune.objects import Piece, Pieces, local_key, name_of
@@ -126,7 +127,10 @@ def _limits(unit: Unit, prepared: Prepared) -> Limits:
     allows_frame_pointer = not any("omit-frame-pointer" in word or "-ffixed-" in word for word in flags)
     allows_frame_pointer &= not any(f.uses_frame_register or f.has_frame_pointer for f in functions.values())
     return Limits(
-        reachable(placed, absorbed.__getitem__) | hot, placed | fragile, rules, allows_frame_pointer
+        reachable(placed, absorbed.__getitem__) | hot,
+        placed | fragile | {UNNAMED},
+        rules,
+        allows_frame_pointer,
     )
 
 

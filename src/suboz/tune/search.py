@@ -23,7 +23,13 @@ _ROUNDS = 10  # that the budget is cut into, at least
 _LEAST_GAIN = 0.5
 # Late skips make every other experiment cost two compiles, so they wait for the last part of the budget:
 # this share of it, or the time to compile everything this often if that is less.
-_LATE_SHARE, _LATE_COMPILES = 0.35, 40
+_LATE_SHARE, _LATE_COMPILES = 0.3, 25
+# From then on, a round holds only experiments whose compiles cost alike.
+_FAMILIES = {
+    Shift.BACKEND: (Shift.BACKEND,),
+    Shift.SELDOM: (Shift.NONE, Shift.SELDOM),
+    Shift.USUALLY: (Shift.NONE, Shift.USUALLY),
+}
 
 
 class Search:
@@ -32,6 +38,7 @@ class Search:
         self.history = History()
         self.gains: defaultdict[str, float] = defaultdict(float)  # modelled bytes, by lever
         self._budget = deadline - time.time()
+        self._slowness = 1.0  # how much longer than estimated the last closing compile took
         self._is_late = False
         self._is_opening = True
         self._queue = sorted(state.trials, key=self._bytes_per_second, reverse=True)
@@ -82,10 +89,12 @@ class Search:
         families = [(Shift.USUALLY, proposed)]
         if self._is_late and not self._is_opening:
             proposed += skips.propose_late(survey)
-            families = [(shift, [e for e in proposed if e.shift == shift]) for shift in Shift]
+            families = [
+                (shift, [e for e in proposed if e.shift in members]) for shift, members in _FAMILIES.items()
+            ]
         rounds = []
         for shift, experiments in families:
-            count = _OPENING_BATCHES if self._is_opening else _BATCHES
+            count = _OPENING_BATCHES if self._is_opening else _BATCHES * (2 if shift == Shift.BACKEND else 1)
             count = math.ceil(count / self.workers) * self.workers
             longest = max(state.cost(unit, shift) for unit in window)
             usable = left - self._closing_seconds(window, shift)
@@ -102,12 +111,18 @@ class Search:
 
     def _closing_seconds(self, units: Sequence[int], shift: Shift) -> float:
         """The time to compile a round's winners together."""
-        return 1.2 * self._wall_seconds([self.state.cost(unit, shift, keep=True) for unit in units])
+        return (
+            1.15
+            * self._slowness
+            * self._wall_seconds([self.state.cost(unit, shift, keep=True) for unit in units])
+        )
 
     def _run(self, planned: Round) -> None:
         state, before = self.state, self.state.linked
         everything = [experiment for batch in planned.batches for experiment in batch]
         closing = self._closing_seconds(list(by_unit(everything)), max(e.shift for e in everything))
+        if all(experiment.shift == Shift.BACKEND for experiment in everything):
+            state.make_backends(by_unit(everything), self.deadline - closing)
         winners: list[Experiment] = []
         effects: dict[Experiment, dict[str, float]] = {}
         for outcome in state.compile(planned.batches, self.deadline - closing):
@@ -124,7 +139,10 @@ class Search:
                             for key in experiment.writes
                         }
         winners.sort(key=lambda experiment: experiment.gain, reverse=True)
-        if accepted := self._combine(winners):
+        began, estimate = time.time(), closing / self._slowness
+        accepted = self._combine(winners)
+        self._slowness = min(max((time.time() - began) / estimate * 1.15, 1), 2)
+        if accepted:
             saved, claimed = before.size - accepted.linked.size, sum(e.gain for e in accepted.experiments)
             state.accept(accepted)
             for experiment, regret in _regrets(accepted, effects, before.weights).items():
@@ -154,7 +172,7 @@ class Search:
                     candidates += [blameless] * (0 < len(blameless) < len(outcome.experiments))
             if not candidates or (best and best.linked.size <= enough):
                 break
-        if best is None:
+        if best is None and time.time() < self.deadline:
             self.history.failures.update(experiment.name for experiment in winners)
         return best
 

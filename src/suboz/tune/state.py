@@ -1,26 +1,30 @@
 """The best choices so far, and compiling changes to them."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from suboz.compiler.host import CompilerTimeoutError
 from suboz.compiler.passes import numbers_of
 from suboz.compiler.probe import probe
 from suboz.errors import SubozError
+from suboz.tune.backend import Backend, make_backend
 from suboz.tune.batches import by_unit
 from suboz.tune.experiment import Experiment, Shift, changed
 from suboz.tune.image import Image, Linked, link
 from suboz.tune.objects import Pieces, name_of
-from suboz.tune.plan import THIN_LTO
+from suboz.tune.plan import COMPILE, THIN_LTO
 from suboz.tune.prepare import Prepared
 from suboz.tune.safety import Safety
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import EARLY_PASSES, FRAME_POINTER
-from suboz.tune.unit import SKIP, Choices, Request, Trial, Unit, frozen, skipped_runs, try_choices
+from suboz.tune.unit import OPTION, SKIP, Choices, Request, Trial, Unit, frozen, skipped_runs, try_choices
 
-_LOGGING_COST = 1.3  # of a compile that logs its passes, against one that does not
+# Against a whole compile that logs nothing:
+_LOGGING_COST = 1.3
+_BACKEND_COST = 0.45
 
 
 @dataclass
@@ -69,6 +73,7 @@ class State:
         options = {compiler: probe([compiler]).options for compiler in {units[i].compiler for i in prepared}}
         self._options = {index: options[units[index].compiler] for index in prepared}
         self._has_late_skips: set[int] = set()
+        self._backends: dict[int, Backend] = {}
 
     def resume(self) -> None:
         """Start from what the old plan chose, in the units where that is still sound."""
@@ -105,8 +110,13 @@ class State:
 
     def cost(self, unit: int, shift: Shift, keep: bool = False) -> float:
         """Seconds to compile a unit. Skips after a change that shifts their numbers take a second run."""
+        if shift == Shift.BACKEND and not keep and self.units[unit].kind == COMPILE:
+            backend = self._backends.get(unit)
+            return backend.seconds / _LOGGING_COST if backend else self.seconds[unit] * _BACKEND_COST
         has_late_skips = unit in self._has_late_skips
-        is_logged = self._can_log(unit) and (keep or shift == Shift.SELDOM or (has_late_skips and shift))
+        is_logged = self._can_log(unit) and (
+            keep or shift == Shift.SELDOM or (has_late_skips and shift > Shift.NONE)
+        )
         runs = 2 if has_late_skips and shift == Shift.USUALLY else 1
         return self.seconds[unit] * runs * (_LOGGING_COST if is_logged else 1)
 
@@ -115,12 +125,27 @@ class State:
 
     def request(self, unit: int, choices: Choices, shift: Shift, deadline: float, keep: bool) -> Request:
         runs = skipped_runs(choices)
+        limit = 20 + 10 * self.seconds[unit]
+        if shift == Shift.BACKEND and not keep and (backend := self._backends.get(unit)):
+            options = {key: name for key, name in choices.items() if key[0] == OPTION}
+            return Request(
+                backend.unit, options, deadline, tuple(numbers_of(runs, backend.schedule)), limit=limit
+            )
         early = [run for run in runs if run[1:] in EARLY_PASSES]
         # Stale numbers would skip other passes, some of which LLVM cannot do without.
         guess = numbers_of(early if shift == Shift.USUALLY else runs, self.trials[unit].schedule or {})
         renumber = self._can_log(unit) and (keep or (shift > Shift.NONE and len(early) < len(runs)))
-        limit = 20 + 10 * self.seconds[unit]
         return Request(self.units[unit], choices, deadline, tuple(guess), renumber, keep, limit=limit)
+
+    def make_backends(self, units: Iterable[int], deadline: float) -> None:
+        futures = {}
+        for unit in units:
+            if unit not in self._backends and self.units[unit].kind == COMPILE:
+                request = self.request(unit, self.choices[unit], Shift.NONE, deadline, keep=True)
+                futures[unit] = self.pool.submit(make_backend, request, self.trials[unit].entry)
+        for unit, future in futures.items():
+            with suppress(SubozError):  # then its experiments use whole compiles
+                self._backends[unit] = future.result()
 
     def compile(
         self, batches: list[list[Experiment]], deadline: float, keep: bool = False
@@ -147,7 +172,7 @@ class State:
                     outcome.failed.add(unit)
                 else:
                     outcome.trials[unit] = trial
-                if trial.schedule is None and not keep:
+                if trial.schedule is None and any(e.shift > Shift.BACKEND for e in outcome.experiments):
                     self.seconds[unit] += (trial.seconds - self.seconds[unit]) / 4
             except SubozError as error:
                 is_late = isinstance(error, CompilerTimeoutError) and time.time() >= deadline
@@ -165,9 +190,11 @@ class State:
         return outcome
 
     def accept(self, outcome: Outcome) -> None:
-        self.linked = outcome.linked
+        self.linked, groups = outcome.linked, by_unit(outcome.experiments)
         for unit, trial in outcome.trials.items():
             self.trials[unit], self.pieces[unit] = trial, trial.pieces
+            if any(e.shift > Shift.BACKEND for e in groups.get(unit, ())):
+                self._backends.pop(unit, None)
             # Choices about functions that no longer exist do nothing, and would only pad the plan.
             present = {name_of(key) for key in trial.pieces.by_key}
             trial.entry.settings = [

@@ -45,6 +45,7 @@ class Unit:
     cwd: str
     compiler: str
     target: str  # the triple
+    default_feature: str
     flags: tuple[str, ...] = ()  # of a compile
     bitcode: str = ""
     plain_object: str = ""
@@ -186,7 +187,7 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
             options += [f"-pass-remarks-missed={REMARK_FILTER}"] * (unit.kind == FULL_LTO)
         argv = unit.argv(guard, [*extra, *flags_for(entry, options, guard, request.renumber)])
         with Session(lambda _: argv, [INLINE], cwd=unit.cwd, timeout=timeout, guard=guard) as session:
-            calls = answer_by_name(session, decide)
+            calls = answer_by_name(session, decide, unit.default_feature)
             finished = session.finish()
             if finished.status:
                 errors = [

@@ -24,7 +24,7 @@ def propose_early(survey: Survey) -> Iterator[Experiment]:
 
 def propose_late(survey: Survey) -> Iterator[Experiment]:
     for view in survey.views:
-        yield from _propose(survey, view, MACHINE_PASSES, Shift.NONE)
+        yield from _propose(survey, view, MACHINE_PASSES, Shift.BACKEND)
         if len(view.live) <= _MOST_FUNCTIONS_FOR_MIDDLE:
             yield from _propose(survey, view, MIDDLE_PASSES, Shift.SELDOM)
 
@@ -36,7 +36,7 @@ def _propose(
     if not schedule:
         return
     for name, key, _ in view.adjustable():
-        writes = frozenset([key]) if shift == Shift.NONE else view.affected_by(name)
+        writes = frozenset([key]) if shift == Shift.BACKEND else view.affected_by(name)
         for run, promise in passes.items():
             if (name, *run) in schedule and (run != PREPARE_PASS or survey.may_lose_tail_calls(view, writes)):
                 choice = SKIP, name, *run
