@@ -3,13 +3,11 @@
 It takes milliseconds, and unlike the real link it says which function each byte belongs to.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from suboz.tune.objects import Piece, Pieces
-
-_FOLDING_ROUNDS = 3
 
 
 class Image(NamedTuple):
@@ -77,13 +75,13 @@ def _link_one(image: Image, units: Sequence[Pieces]) -> Linked:
 
 def _identical(keys: list[str], pieces: Mapping[str, Piece]) -> Iterable[list[str]]:
     """Groups of functions with the same code, whose references are the same or are folded together."""
-    counts = Counter(pieces[key].fold for key in keys)
-    keys = [key for key in keys if counts[pieces[key].fold] > 1]
-    leader: dict[str, str] = {}
-    groups: dict[object, list[str]] = {}
-    for _ in range(_FOLDING_ROUNDS):
+    # Assume that equal code means identical, then split groups whose references differ until none does.
+    group_of: dict[str, object] = {key: pieces[key].fold for key in keys}
+    while True:
         groups = defaultdict(list)
-        for key in keys:
-            groups[pieces[key].fold, *(leader.get(ref, ref) for ref in pieces[key].refs)].append(key)
-        leader = {key: group[0] for group in groups.values() for key in group}
-    return groups.values()
+        for key, group in group_of.items():
+            groups[group, *[group_of.get(ref, ref) for ref in pieces[key].refs]].append(key)
+        shared = [members for members in groups.values() if len(members) > 1]
+        if len(shared) == len(groups) == len(set(group_of.values())):
+            return shared
+        group_of = {key: number for number, members in enumerate(shared) for key in members}

@@ -3,7 +3,7 @@
 import struct
 import zlib
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +16,7 @@ _CANNOT_UNWIND = 1  # the linker merges runs of these .ARM.exidx rows
 _ORDINARY = (".text", ".rodata", ".data", ".bss", ".tdata", ".tbss", ".sdata", ".sbss", ".srodata")
 _UNWIND_DATA = (".gcc_except_table", ".ARM.extab")
 _OWN_TABLES = (".rodata", ".gcc_except_table", ".ARM.extab.text")  # each is followed by a function's name
+_OUTLINED = "OUTLINED_FUNCTION_"
 _LOCAL_MARK, _CONSTANT_MARK = "\t", "\1"
 
 
@@ -29,7 +30,7 @@ def name_of(key: str) -> str:
 
 
 class Piece(NamedTuple):
-    size: int  # for a function: code, jump tables and unwind data
+    size: float  # for a function: code, jump tables and unwind data
     refs: tuple[str, ...]
     code: int = 0  # bytes of machine code; 0 for data
     frame: int = 0  # bytes of stack
@@ -51,7 +52,7 @@ class Pieces:
 @dataclass
 class _Draft:
     key: str
-    size: int
+    size: float
     code: int = 0
     frame: int = 0
     fold: int = 0
@@ -237,6 +238,7 @@ class _Reader:
                 table = drafts.pop(key)
                 draft.size += table.size
                 draft.refs = [ref for ref in draft.refs + table.refs if ref != key]
+        _share_outlined(list(drafts.values()))
         for draft in [*drafts.values(), *self.aliases]:
             if twin := self.pieces.by_key.get(draft.key):  # ThinLTO modules can share a local name
                 draft.size, draft.code, draft.fold = draft.size + twin.size, draft.code + twin.code, 0
@@ -245,6 +247,21 @@ class _Reader:
             self.pieces.by_key[draft.key] = Piece(
                 draft.size, refs, draft.code, draft.frame, draft.fold, self.unit
             )
+
+
+def _share_outlined(drafts: list[_Draft]) -> None:
+    """Charge the machine outliner's functions to their callers, and key them by their code, not a number."""
+    outlined = {draft.key: draft for draft in drafts if draft.key.startswith(_OUTLINED)}
+    if not outlined:
+        return
+    uses = Counter(ref for draft in drafts if draft.key not in outlined for ref in draft.refs if ref in outlined)
+    keys = {key: key.replace(name_of(key), f"{_OUTLINED}{draft.fold:x}") for key, draft in outlined.items()}
+    for draft in drafts:
+        if draft.key not in outlined:
+            draft.size += sum(outlined[ref].size / uses[ref] for ref in draft.refs if ref in outlined)
+        draft.refs = [keys.get(ref, ref) for ref in draft.refs]
+    for key, draft in outlined.items():
+        draft.key, draft.size = keys[key], 0 if uses[key] else draft.size
 
 
 def _leb128_numbers(data: bytes) -> list[int]:

@@ -63,17 +63,17 @@ class Safety:
         self.bare_metal = {unit.index for unit in units if is_bare_metal(unit)}
         self._depths = _stack_depths(linked.pieces) if self.bare_metal else {}
 
-    def faults(self, units: Sequence[Pieces], changed: Iterable[int], linked: Linked) -> set[str]:
+    def faults(self, units: Sequence[Pieces], changed: Iterable[int], before: Linked, linked: Linked) -> set[str]:
         """The keys of functions to blame if these objects could fail to link or to run."""
         faults = {key for key in self._lent if not any(key in pieces.by_key for pieces in units)}
         for index in changed:
             faults |= self._new_dependencies(units[index], index)
             faults |= _moved(units[index], self._plain[index])
         for key in self.recursive & linked.pieces.keys() & self._plain_pieces.keys():
-            before = self._plain_pieces[key].frame
-            if linked.pieces[key].frame > before + max(before, RECURSIVE_FRAME_GROWTH):
+            frame = self._plain_pieces[key].frame
+            if linked.pieces[key].frame > frame + max(frame, RECURSIVE_FRAME_GROWTH):
                 faults.add(key)
-        return faults | (self._deepened(linked.pieces) if self.bare_metal else set())
+        return faults | (self._deepened(before.pieces, linked.pieces) if self.bare_metal else set())
 
     def is_linkable(self, symbol: str, unit: int) -> bool:
         """Whether the plain build shows that a reference to `symbol` will resolve."""
@@ -86,7 +86,7 @@ class Safety:
         new = {symbol for symbol in pieces.undefined if not self.is_linkable(symbol, unit)}
         return new and new | {key for key, piece in pieces.by_key.items() if not new.isdisjoint(piece.refs)}
 
-    def _deepened(self, pieces: Mapping[str, Piece]) -> set[str]:
+    def _deepened(self, before: Mapping[str, Piece], pieces: Mapping[str, Piece]) -> set[str]:
         depths = _stack_depths(pieces)
         over = [
             key
@@ -99,7 +99,10 @@ class Safety:
             below = depths[key] - pieces[key].frame
             return [ref for ref in pieces[key].refs if ref in depths and depths[ref] >= below]
 
-        return reachable(over, deepest_callees)
+        chains = reachable(over, deepest_callees)
+        grown = {key for key in chains if key in before and pieces[key].frame > before[key].frame}
+        calling_more = {key for key in chains if key in before and not set(pieces[key].refs) <= set(before[key].refs)}
+        return grown | calling_more or chains
 
 
 def _limits(unit: Unit, prepared: Prepared) -> Limits:

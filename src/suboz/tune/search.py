@@ -21,6 +21,7 @@ _MAIN: Sequence[Lever] = (*_OPENING, inlining.propose, skips.propose_early)
 _BATCHES, _OPENING_BATCHES = 6, 4
 _ROUNDS = 10  # that the budget is cut into, at least
 _LEAST_GAIN = 0.5
+_COMBINING_TRIES = 5
 # Late skips make every other experiment cost two compiles, so they wait for the last part of the budget:
 # this share of it, or the time to compile everything this often if that is less.
 _LATE_SHARE, _LATE_COMPILES = 0.3, 25
@@ -162,14 +163,16 @@ class Search:
             del candidates[0]
         has_idle_cores = 2 * len(by_unit(winners)) <= self.workers
         best, enough = None, self.state.linked.size - sum(e.gain for e in candidates[-1]) / 2
-        for _ in range(3):
+        for _ in range(_COMBINING_TRIES):
             now, candidates = (candidates, []) if has_idle_cores else (candidates[:1], candidates[1:])
             for outcome in self.state.compile(now, self.deadline, keep=True):
                 if outcome.is_sound and outcome.linked.size < (best or self.state).linked.size - _LEAST_GAIN:
                     best = outcome
                 elif outcome.faults or outcome.failed:
                     blameless = _blameless(outcome)
-                    candidates += [blameless] * (0 < len(blameless) < len(outcome.experiments))
+                    if 0 < len(blameless) < len(outcome.experiments):
+                        candidates.insert(0, blameless)
+                    self.history.failures.update(e.name for e in set(outcome.experiments) - set(blameless))
             if not candidates or (best and best.linked.size <= enough):
                 break
         if best is None and time.time() < self.deadline:

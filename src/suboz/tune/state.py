@@ -60,7 +60,7 @@ class State:
         for index in [index for index in prepared if units[index].link]:
             # Our LTO pipeline is not quite LLVM's, so even its starting point must be checked.
             pieces = [*plain[:index], self.trials[index].pieces, *plain[index + 1 :]]
-            if self.safety.faults(pieces, [index], link(images, pieces)):
+            if self.safety.faults(pieces, [index], self.plain, link(images, pieces)):
                 del self.trials[index]
         self.choices = {i: frozen(self.safety.limits[i].rules, trial) for i, trial in self.trials.items()}
         self.pieces = [
@@ -186,7 +186,7 @@ class State:
             outcome.trials[i].pieces if i in outcome.trials else old for i, old in enumerate(self.pieces)
         ]
         outcome.linked = link(self.images, pieces)
-        outcome.faults = self.safety.faults(pieces, outcome.trials, outcome.linked)
+        outcome.faults = self.safety.faults(pieces, outcome.trials, self.linked, outcome.linked)
         return outcome
 
     def accept(self, outcome: Outcome) -> None:

@@ -55,6 +55,11 @@ OPTIONS = {
     "no-global-copy-joining": Choice("-join-globalcopies=false", 0.03),
     "reverse-local-assignment": Choice("-greedy-reverse-local-assignment", 0.02),
     "few-selects": Choice("-two-entry-phi-node-folding-threshold=2", 0.02),
+    "outline-again": Choice("-machine-outliner-reruns=2", 0.5, ARM, AARCH64, RISCV),
+    "outline-more-choosily": Choice("-outliner-benefit-threshold=3", 0.2, ARM, AARCH64, RISCV),
+    "outline-inline-functions": Choice("-enable-linkonceodr-outlining", 0.1, ARM, AARCH64, RISCV),
+    "no-scheduling": Choice("-enable-misched=false", 0.3, ARM, AARCH64, RISCV),
+    "no-late-scheduling": Choice("-enable-post-misched=false", 0.3, ARM, AARCH64, RISCV),
     "no-slp": Choice("-vectorize-slp=false", 0.02),
 }
 # For a whole file, where the compiler cannot skip the same pass for single functions.
@@ -120,5 +125,9 @@ MACHINE_PASSES = {
     ("x86-cf-opt", 1): 0.02,
     ("machine-scheduler", 1): 0.02,
     ("consthoist", 1): 0.02,
+    ("postmisched", 1): 0.1,
+    ("if-converter", 1): 0.1,
+    ("arm-prera-ldst-opt", 1): 0.1,
+    ("type-promotion", 1): 0.1,
 }
 SKIPPABLE = EARLY_PASSES | MIDDLE_PASSES | MACHINE_PASSES

@@ -186,6 +186,8 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
             extra += linker_flags(*llvm_flags("-stack-size-section"))
             options += [f"-pass-remarks-missed={REMARK_FILTER}"] * (unit.kind == FULL_LTO)
         argv = unit.argv(guard, [*extra, *flags_for(entry, options, guard, request.renumber)])
+        if unit.link:  # lld prints remarks on standard output
+            argv = ["/bin/sh", "-c", 'exec "$@" >&2', "sh", *argv]
         with Session(lambda _: argv, [INLINE], cwd=unit.cwd, timeout=timeout, guard=guard) as session:
             calls = answer_by_name(session, decide, unit.default_feature)
             finished = session.finish()
