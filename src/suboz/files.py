@@ -9,26 +9,42 @@ from suboz.errors import SubozError
 
 
 @contextmanager
-def atomic_writer(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yield a binary file that replaces `path` only if the block ends without an error."""
-    folder, name = os.path.split(os.path.realpath(path))
-    partial = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.tmp")
+def atomic_writer(path: str | os.PathLike[str], mode: int | None = None) -> Iterator[BinaryIO]:
+    """Yield a binary file that replaces `path` only if the block ends without an error.
+
+    It has the permissions in `mode`, or else the old file's. A device or a pipe is written, not replaced.
+    """
     try:
-        with open(partial, "xb") as file:
+        with open(path, "ab") if _is_stream(path) else _replacement(os.path.realpath(path), mode) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, os.path.join(folder, name))
     except OSError as error:
         raise SubozError(
             f"cannot write {os.fspath(path)}: {error.strerror}",
             fix="check that its folder exists, is writable and has free space",
         ) from error
+
+
+def _is_stream(path: str | os.PathLike[str]) -> bool:
+    names_descriptor = os.fspath(path).startswith(("/dev/fd/", "/dev/std"))  # which may lead to a plain file
+    return names_descriptor or (os.path.exists(path) and not os.path.isfile(path))
+
+
+@contextmanager
+def _replacement(path: str, mode: int | None) -> Iterator[BinaryIO]:
+    partial = os.path.join(os.path.dirname(path), f".suboz-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(partial, "xb") as file:
+            with suppress(FileNotFoundError, PermissionError):  # some file systems have no permissions
+                os.fchmod(file.fileno(), os.stat(path).st_mode & 0o777 if mode is None else mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
     finally:
         with suppress(OSError):
             os.unlink(partial)
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    with atomic_writer(path) as file:
+def write_atomically(path: str | os.PathLike[str], data: bytes, mode: int | None = None) -> None:
+    with atomic_writer(path, mode) as file:
         file.write(data)

@@ -15,67 +15,106 @@ environment:
 import os
 import sys
 
-from suboz.compiler.command import SIZE_LEVELS, Command, Compile, Declined, classify
+from suboz.compiler.command import SIZE_LEVELS, Command, Compile, Declined, classify, compiler_length
 from suboz.errors import SubozError
 
+_NAME = "suboz-cc"
 _INSIDE = "SUBOZ_LAUNCHER_DEPTH"
 _MAX_DEPTH = 4
+_COLOUR_FLAGS = (
+    "-fcolor-diagnostics",
+    "-fno-color-diagnostics",
+    "-fdiagnostics-color",
+    "-fno-diagnostics-color",
+)
+_COLOUR_TERMINALS = ("ansi", "cygwin", "linux", "screen", "xterm", "vt100", "rxvt")  # as LLVM has them
+
+Printed = tuple[bytes, bytes]  # a compiler's output and errors
 
 
 def main() -> int:
-    argv = sys.argv[1:]
+    # Called through a link named clang, it stands in for that compiler.
+    argv = sys.argv[1:] if "suboz" in os.path.basename(sys.argv[0]) else sys.argv
     if not argv or argv[0] in ("-h", "--help"):
         print(__doc__, end="", file=sys.stdout if argv else sys.stderr)
         return 0 if argv else 2
     try:
-        return _launch(argv)
+        status = _launch(argv)
     except SubozError as error:
-        print(f"suboz-cc: error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
         return 127
     except KeyboardInterrupt:
         return 130
+    os._exit(status)  # nothing is buffered, and Python's own clean-up is slow
 
 
 def _launch(argv: list[str]) -> int:
-    if argv[0].startswith("-"):
-        raise SubozError(f"{argv[0]} is not a compiler", fix='name one first, as in CC="suboz-cc clang"')
+    _restore_locale()
+    argv = _without_ourselves(argv)
     depth = len(os.environ.get(_INSIDE, ""))
     if depth >= _MAX_DEPTH:
         raise SubozError(f"{argv[0]} keeps calling suboz-cc", fix="name the real compiler by its full path")
     os.environ[_INSIDE] = "+" * (depth + 1)
     if depth:  # an outer launcher has this command in hand
         return _execute(argv)
+    if "-E" in argv and _parent_is_ccache():
+        return (
+            1  # ccache would file our object under a hash that ignores the plan. This makes it stand aside.
+        )
     command = classify(argv)
     if folder := os.environ.get("SUBOZ_RECORD"):
-        from suboz.tune.record import record
-
-        return record(folder, argv, command, lambda: _run_tuned(command))
-    if not _run_tuned(command):
-        return _execute(argv)
-    return 0
-
-
-def _run_tuned(command: Command | Declined) -> bool:
-    """Run the command our way. False if it must be run plainly instead."""
+        return _run_recorded(folder, argv, command)
     if isinstance(command, Declined):
-        return False
-    is_compile = isinstance(command, Compile)
-    if not (command.level in SIZE_LEVELS and not command.lto if is_compile else command.lto):
-        return False
+        return _execute(argv)
+    is_tuned, obstacle = _run_tuned(command)
+    if is_tuned:
+        return 0
+    return _run_plainly(command, obstacle) if obstacle else _execute(argv)
+
+
+def _run_recorded(folder: str, argv: list[str], command: Command | Declined) -> int:
+    from suboz.tune.record import CANDIDATE, record
+
+    os.environ["SUBOZ_PLAN"] = os.path.join(folder, CANDIDATE)
+    is_tuned = False
+    if isinstance(command, Command):
+        is_tuned, obstacle = _run_tuned(command) if os.path.exists(os.environ["SUBOZ_PLAN"]) else (False, "")
+        if not is_tuned and (status := _run_plainly(command, obstacle)):
+            return status
+    try:
+        record(folder, command, is_tuned)
+    except (OSError, SubozError) as error:
+        _say(f"cannot record this command: {_one_line(error)}")
+    return _execute(argv) if isinstance(command, Declined) else 0
+
+
+def _run_tuned(command: Command) -> tuple[bool, str]:
+    """Run the command our way. Returns whether that was done, and if not, any obstacle worth a mention."""
+    if not (
+        command.level in SIZE_LEVELS and not command.lto if isinstance(command, Compile) else command.lto
+    ):
+        return False, ""
     try:
         printed = _from_plan(command) or (_from_policy(command) if isinstance(command, Compile) else None)
     except Exception as error:  # whatever went wrong with our part, the build must go on
-        reason = f"{error.cause}; {error.fix}" if isinstance(error, SubozError) else str(error)
-        print(f"suboz-cc: {command.output} is not tuned: {' '.join(reason.split())}", file=sys.stderr)
-        return False
+        return False, _one_line(error)
     if printed is None:
-        return False
-    sys.stdout.buffer.write(printed[0])
-    sys.stderr.buffer.write(printed[1])
-    return True
+        return False, ""
+    _write(1, printed[0])
+    _write(2, printed[1])
+    return True, ""
 
 
-def _from_plan(command: Command) -> tuple[bytes, bytes] | None:
+def _run_plainly(command: Command, obstacle: str) -> int:
+    from suboz.compiler.process import run_plainly
+
+    status = run_plainly(command.argv, command.output)
+    if obstacle and not status:  # after a failure, the compiler's own errors say it all
+        _say(f"{command.output} is not tuned: {obstacle}")
+    return status
+
+
+def _from_plan(command: Command) -> Printed | None:
     from suboz.tune.plan import find_plan, key_of, read_plan
 
     path = find_plan()
@@ -87,12 +126,12 @@ def _from_plan(command: Command) -> tuple[bytes, bytes] | None:
     from suboz.tune.replay import replay
 
     for entry in entries:
-        if printed := replay(command, entry, _colour()):
+        if printed := replay(command, entry, _colour(command)):
             return printed
     raise SubozError("its code or the compiler has changed since the plan was made", fix="run `suboz tune`")
 
 
-def _from_policy(command: Compile) -> tuple[bytes, bytes] | None:
+def _from_policy(command: Compile) -> Printed | None:
     folders = [folder for folder in os.environ.get("SUBOZ_POLICY", "").split(os.pathsep) if folder]
     if not folders:
         return None
@@ -100,18 +139,84 @@ def _from_policy(command: Compile) -> tuple[bytes, bytes] | None:
     from suboz.compiler.process import Guard
 
     with Guard(unfinished=(command.output,)) as guard:
-        finished = compile_with_policy(command, command.with_flags(_colour()), folders, guard)
-    if finished.status:
-        raise SubozError("the compile failed under SUBOZ_POLICY", fix="compiling it plainly")
+        finished = compile_with_policy(command, command.with_flags(_colour(command)), folders, guard)
+        if finished.status:
+            raise SubozError("the compile failed under SUBOZ_POLICY", fix="compiling it plainly")
     return finished.stdout, finished.stderr
 
 
-def _colour() -> list[str]:
+def _colour(command: Command) -> list[str]:
     """The compiler prints to a file, so it cannot see the user's terminal for itself."""
-    wanted = (
-        sys.stderr.isatty() and os.environ.get("TERM", "dumb") != "dumb" and not os.environ.get("NO_COLOR")
+    terminal = os.environ.get("TERM", "")
+    if not (os.isatty(2) and (terminal.startswith(_COLOUR_TERMINALS) or terminal.endswith("color"))):
+        return []
+    chosen = [flag[0] for flag in command.flags if flag[0].startswith(_COLOUR_FLAGS)]
+    if chosen[-1:] == ["-fdiagnostics-color=auto"] and isinstance(command, Compile):
+        return ["-Xclang", "-fcolor-diagnostics"]  # the plain flag would lose to the user's
+    return [] if os.environ.get("NO_COLOR") else ["-fcolor-diagnostics"]
+
+
+def _without_ourselves(argv: list[str]) -> list[str]:
+    """The command with the real compiler, where the launcher is named twice or poses as the compiler."""
+    length = compiler_length(argv)
+    name = os.path.basename(argv[length - 1])
+    if name == _NAME and length < len(argv):
+        return _without_ourselves(argv[: length - 1] + argv[length:])
+    if name == _NAME or argv[0].startswith("-"):
+        raise SubozError(f"{argv[0]} is not a compiler", fix='name one first, as in CC="suboz-cc clang"')
+    on_path = [os.path.join(folder, name) for folder in os.environ.get("PATH", os.defpath).split(os.pathsep)]
+    found = filter(_is_program, on_path)
+    first = argv[length - 1] if name != argv[length - 1] else next(found, "")
+    if not _is_program(first) or not os.path.samefile(first, sys.argv[0]):
+        return argv
+    for path in found:
+        if not os.path.samefile(path, sys.argv[0]):
+            return [*argv[: length - 1], path, *argv[length:]]
+    raise SubozError(
+        f"the only {name} on PATH is suboz-cc itself", fix="add the real compiler's folder to PATH"
     )
-    return ["-fcolor-diagnostics"] * bool(wanted)
+
+
+def _is_program(path: str) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def _restore_locale() -> None:
+    """In the C locale Python sets LC_CTYPE for itself, which the compiler must not inherit."""
+    if sys.flags.utf8_mode and "LC_CTYPE" in os.environ and (original := _read("/proc/self/environ")):
+        _, was_set, rest = (b"\0" + original).partition(b"\0LC_CTYPE=")
+        if was_set:
+            os.environb[b"LC_CTYPE"] = rest.partition(b"\0")[0]
+        else:
+            del os.environ["LC_CTYPE"]
+
+
+def _parent_is_ccache() -> bool:
+    return _read(f"/proc/{os.getppid()}/comm") == b"ccache\n"
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join((f"{error.cause}; {error.fix}" if isinstance(error, SubozError) else str(error)).split())
+
+
+def _say(message: str) -> None:
+    _write(2, os.fsencode(f"{_NAME}: {message}\n"))
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except OSError:
+        pass  # a closed stream does not undo the compile
 
 
 def _execute(argv: list[str]) -> int:
@@ -119,7 +224,6 @@ def _execute(argv: list[str]) -> int:
 
     for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored_by_python, _signal.SIG_DFL)
-    sys.stderr.flush()
     try:
         os.execvp(argv[0], argv)
     except OSError as error:

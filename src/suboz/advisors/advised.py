@@ -9,7 +9,7 @@ from suboz.advisors.named_calls import NAMING_OPTIONS, Call, answer_by_name
 from suboz.advisors.safeguards import new_needs, sensitive_functions, with_callees
 from suboz.advisors.table import answer, open_session
 from suboz.compiler.channel import INLINE
-from suboz.compiler.command import Compile, llvm_flags
+from suboz.compiler.command import NO_OPTIMISER, Compile, llvm_flags
 from suboz.compiler.elf import read_elf
 from suboz.compiler.host import Finished, Session, run
 from suboz.compiler.ir import read_functions
@@ -18,14 +18,10 @@ from suboz.compiler.process import Guard
 from suboz.compiler.remark_file import ONE_LINE_REMARKS
 from suboz.errors import SubozError
 
-_UNOPTIMISED_IR = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-g0", "-w"]
-# A call is named only if LLVM would refuse it. Hinted and hot calls have thresholds of their own, and a call
-# that cannot return has a threshold of 0, which free instructions keep it from undercutting.
-_REFUSE_ALL = llvm_flags(
-    *NAMING_OPTIONS,
-    *(f"-{kind}-threshold=-1000000" for kind in ("inlinehint", "hot-callsite", "locally-hot-callsite")),
-    *("-inline-instr-cost=0", "-inline-call-penalty=0"),
-)
+_UNOPTIMISED_IR = ["-S", "-emit-llvm", *NO_OPTIMISER, "-g0", "-w"]
+# A call is named only if LLVM would refuse it. One that cannot return has a threshold of 0 whatever the
+# options say, which free instructions keep it from undercutting.
+_REFUSE_ALL = llvm_flags(*NAMING_OPTIONS, "-inline-instr-cost=0", "-inline-call-penalty=0")
 _NAMING = ["-emit-llvm", "-w", "-Rpass-missed=^inline(-ml)?$", *ONE_LINE_REMARKS, *_REFUSE_ALL]
 _PLAIN_OBJECT = "plain.o"
 _GROWTH_LIMIT_REMARK = b"module size grew too much"

@@ -15,14 +15,6 @@ from suboz.tensors import TensorSpec
 if TYPE_CHECKING:
     from suboz.model.graph import Array
 
-FEED_PREFIX = "action_"
-# Inputs that policies exported by TF-Agents have and never read. LLVM leaves them at zero.
-_TRAINING_ONLY = (
-    TensorSpec("discount", "float", [1]),
-    TensorSpec("reward", "float", [1]),
-    TensorSpec("step_type", "int32_t", [1]),
-)
-
 Folder = str | os.PathLike[str]
 
 
@@ -40,7 +32,9 @@ class ModelPolicy:
         outputs: Sequence[OutputSpec],
         feed_prefix: str | None = None,
     ) -> None:
-        from suboz.model.evaluator import ModelEvaluator, read_interface  # loads LiteRT, which is slow
+        # Both load LiteRT, which is slow.
+        from suboz.model.evaluator import ModelEvaluator, read_interface
+        from suboz.model.llvm_rules import FEED_PREFIX, TRAINING_ONLY
 
         if outputs[0].spec.element_count != 1:
             raise SubozError(
@@ -49,11 +43,11 @@ class ModelPolicy:
             )
         wanted = {spec.name for spec in read_interface(folder).inputs}
         if feed_prefix is None:
-            feed_prefix = _find_prefix(wanted, [spec.name for spec in offered])
+            feed_prefix = _find_prefix(wanted, [spec.name for spec in offered], FEED_PREFIX)
         read = [spec for spec in offered if feed_prefix + spec.name in wanted]
         inputs = [spec.renamed(feed_prefix + spec.name) for spec in read]
         for prefix in dict.fromkeys([FEED_PREFIX, feed_prefix]):  # LLVM's versions differ on which applies
-            inputs += [spec.renamed(prefix + spec.name) for spec in _TRAINING_ONLY]
+            inputs += [spec.renamed(prefix + spec.name) for spec in TRAINING_ONLY]
         self._evaluator = ModelEvaluator(folder, inputs, outputs)
         self._observation = self._evaluator.input_bytes[: sum(spec.nbytes for spec in read)]
         self.features = tuple(spec.name for spec in read)
@@ -67,11 +61,11 @@ class ModelPolicy:
         return value
 
 
-def _find_prefix(inputs: Collection[str], features: Sequence[str]) -> str:
-    """The prefix that turns the most features into inputs; LLVM's default where that does as well."""
+def _find_prefix(inputs: Collection[str], features: Sequence[str], default: str) -> str:
+    """The prefix that turns the most features into inputs; `default` where that does as well."""
     found = {name.removesuffix(feature) for name in inputs for feature in features if name.endswith(feature)}
     return max(
-        [FEED_PREFIX, *sorted(found)], key=lambda prefix: sum(prefix + name in inputs for name in features)
+        [default, *sorted(found)], key=lambda prefix: sum(prefix + name in inputs for name in features)
     )
 
 

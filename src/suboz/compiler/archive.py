@@ -27,6 +27,8 @@ def read_members(data: bytes, folder: str) -> list[Member]:
         contents = b""
         if is_table or data[:8] == _REGULAR:
             contents, position = data[position : position + size], position + size + size % 2
+            if len(contents) < size:
+                raise ValueError("a member is cut off")
         if name == b"//":
             long_names = contents
         if is_table:

@@ -1,20 +1,24 @@
 """What a compiler command line does. The launcher asks for every command, so this imports almost nothing."""
 
 import os
-import stat
 
-MAX_RESPONSE_DEPTH = 32
-MAX_RESPONSE_BYTES = 64 << 20
+from suboz.compiler.response import DESCRIPTOR_PATHS, expand_responses
 
 SIZE_LEVELS = ("-Oz", "-Os")
 NO_OPTIMISER = ("-Xclang", "-disable-llvm-passes")
 KEEP_USE_ORDER = ("-Xclang", "-emit-llvm-uselists")  # in bitcode; the order steers LLVM's later choices
-_LANGUAGES = {
-    **dict.fromkeys((".c", ".i"), "c"),
-    **dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".CXX", ".ii"), "c++"),
-    **dict.fromkeys((".bc", ".ll"), "ir"),
+WRAPPERS = ("ccache", "sccache", "buildcache", "distcc", "icecc")  # each takes the compiler as its first word
+LANGUAGES = {
+    **dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".CXX", ".C++"), "c++"),
+    ".c": "c",
+    ".i": "cpp-output",
+    ".ii": "c++-cpp-output",
+    ".bc": "ir",
+    ".ll": "ir",
 }
-_TUNED_LANGUAGES = {"c", "c++", "cpp-output", "c++-cpp-output", "ir"}
+_UNDER_CXX_DRIVER = {"c": "c++", "cpp-output": "c++-cpp-output"}
+COMPILES_AND_LINKS = "it compiles and links in one command"
+_PROBE_OR_STREAM = "it is a configure probe or a stream"
 
 
 def word_list(text: str) -> tuple[str, ...]:
@@ -24,13 +28,16 @@ def word_list(text: str) -> tuple[str, ...]:
 # Flags that write a file beside the object, by whether the next word is their value.
 _SIDE_OUTPUTS_WITH_VALUE = word_list(
     "-MF -MT -MQ -MJ --serialize-diagnostics -serialize-diagnostics -dependency-file -dependency-dot"
+    " -module-dependency-dir -index-store-path"
 )
 _SIDE_OUTPUTS = word_list("-MD -MMD -MP -MG -MV --write-dependencies --write-user-dependencies -v -H")
 _SIDE_OUTPUT_PREFIXES = word_list(
     "-MF -MT -MQ -MJ -Wp,-MD -Wp,-MMD -gsplit-dwarf -fstack-usage -ftime-trace -ftime-report"
     " -fproc-stat-report -fsave-optimization-record -foptimization-record- -save-stats -save-temps"
-    " --save-temps -ftest-coverage -Rpass"
+    " --save-temps -ftest-coverage -Rpass -Wp,-dependency-file -Wa,-a -Wa,--MD -fcrash-diagnostics-dir"
+    " -fthin-link-bitcode"
 )
+_FRONT_END_OUTPUTS = word_list("-dependency-file -dependency-dot -header-include-file -stack-usage-file")
 _TAKES_VALUE = frozenset(_SIDE_OUTPUTS_WITH_VALUE) | frozenset(
     word_list(
         "-o --output -x --language -D -U -I -F -L -l -B -T -u -e -z -G -include -include-pch -imacros"
@@ -38,8 +45,9 @@ _TAKES_VALUE = frozenset(_SIDE_OUTPUTS_WITH_VALUE) | frozenset(
         " -isysroot -iwithsysroot -ivfsoverlay -cxx-isystem -stdlib++-isystem --sysroot -target -arch"
         " -Xclang -Xlinker -Xassembler -Xpreprocessor -Xanalyzer -mllvm --param --config -framework"
         " -resource-dir -rpath -install_name -working-directory -ccc-gcc-name -dumpdir -meabi"
-        " -Ttext -Tdata -Tbss -mthread-model -fdebug-compilation-dir -index-store-path"
-        " --include-directory --define-macro"
+        " -Ttext -Tdata -Tbss -mthread-model -fdebug-compilation-dir --for-linker --include --imacros"
+        " --include-directory --define-macro --undefine-macro --library-directory --std --stdlib --rtlib"
+        " -fmodule-implementation-of -fmodules-user-build-path -vfsoverlay -A -specs"
     )
 )
 
@@ -51,6 +59,8 @@ _DECLINED = {
         word_list("--precompile -emit-pch -cc1 -cc1as --version --help -fdriver-only"), _NO_OBJECT
     ),
     **dict.fromkeys(word_list("--coverage -coverage -fprofile-arcs"), "it is a coverage build"),
+    **dict.fromkeys(word_list("--preprocess --assemble --dependencies --user-dependencies"), _NO_OBJECT),
+    **dict.fromkeys(word_list("-ObjC -ObjC++"), "it is not C or C++"),
     "-": "it reads standard input",
 }
 _RECORDS_COMMAND = "it records its command line, which our flags would change"
@@ -67,9 +77,12 @@ _DECLINED_PREFIXES = {
     **dict.fromkeys(
         word_list("-fmodule-output -fthinlto-index= -ffat-lto-objects"), "it writes or reads extra IR"
     ),
-    "--driver-mode=cl": "it uses clang-cl's syntax",
+    **dict.fromkeys(word_list("--driver-mode=cl --rsp-quoting=windows"), "it uses clang-cl's syntax"),
+    "-working-directory": "it changes its working directory",
 }
 _DECLINED_PREFIX_TUPLE = tuple(_DECLINED_PREFIXES)
+_SHORT_NAMES = {"--output": "-o", "--language": "-x", "--compile": "-c", "--for-linker": "-Xlinker"}
+_JOINED = (*(f"{name}=" for name in _SHORT_NAMES), "-mllvm=")
 _ADVISOR_OPTIONS = word_list(
     "-enable-ml-inliner -inliner-interactive -regalloc-enable- -opt-bisect -opt-disable -forceattrs-csv"
     " -cgscc-inline-replay -enable-module-inliner -inline-threshold"
@@ -121,19 +134,13 @@ class Compile(Command):
 
     def private_flags(self) -> list[str]:
         """The flags alone, without the input, the output, `-c`, `-x` or any side output."""
-        kept: list[str] = []
-        for flag in self.flags:
-            name = flag[0]
-            if name in _SIDE_OUTPUTS or name in _SIDE_OUTPUTS_WITH_VALUE or name in ("-c", "-o", "-x"):
-                continue
-            if not name.startswith(_SIDE_OUTPUT_PREFIXES):
-                kept += flag
-        return kept
+        kept = without_side_outputs(self.flags)
+        return [word for flag in kept if flag[0] not in ("-c", "-o", "-x") for word in flag]
 
     def private_argv(self, output: str, extra: list[str] | None = None) -> list[str]:
         """The same compile, writing `output` and nothing else. `extra` comes last, so it wins."""
         flags = [*self.private_flags(), *(extra or ())]
-        return [*self.compiler, *flags, "-c", "-o", output, "-x", self.language, "--", self.source]
+        return [self.compiler[-1], *flags, "-c", "-o", output, "-x", self.language, "--", self.source]
 
 
 class Link(Command):
@@ -142,6 +149,21 @@ class Link(Command):
     def linker_words(self) -> list[str]:
         """What -Wl and -Xlinker hand to the linker."""
         return [word for flag in self.flags for word in handed_to_linker(flag)]
+
+
+def without_side_outputs(items: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    kept, rest = [], iter(items)
+    for item in rest:
+        name = item[0]
+        if name in ("-Xclang", "-Xpreprocessor") and item[1] in _FRONT_END_OUTPUTS:
+            next(rest, None)
+        elif not (
+            name in _SIDE_OUTPUTS
+            or name in _SIDE_OUTPUTS_WITH_VALUE
+            or name.startswith(_SIDE_OUTPUT_PREFIXES)
+        ):
+            kept.append(item)
+    return kept
 
 
 def handed_to_linker(flag: tuple[str, ...]) -> list[str]:
@@ -159,20 +181,29 @@ def linker_flags(*words: str) -> list[str]:
     return [part for word in words for part in ("-Xlinker", word)]
 
 
+def compiler_length(argv: list[str]) -> int:
+    """How many words name the compiler: one, and one more for each wrapper before it."""
+    length = 1
+    while length < len(argv) and os.path.basename(argv[length - 1]) in WRAPPERS:
+        length += 1
+    return length
+
+
 def classify(argv: list[str], cwd: str = "") -> Compile | Link | Declined:
-    """Parse `argv`, which starts with the compiler. Relative response files are read from `cwd`."""
-    start = 2 if len(argv) > 1 and os.path.basename(argv[0]) in ("ccache", "sccache") else 1
-    name = os.path.basename(argv[start - 1])
-    if "clang-cl" in name:
+    """Parse `argv`, which starts with the compiler. Relative paths start from `cwd`."""
+    start = compiler_length(argv)
+    if "clang-cl" in os.path.basename(argv[start - 1]):
         return Declined("it uses clang-cl's syntax")
     words = expand_responses(argv[start:], cwd)
     if words is None:
         return Declined("it has a response file that cannot be read twice")
-    command = Compile(argv, start) if "-c" in words else Link(argv, start)
-    command.words = words
-    reason = _parse(command) or (
-        _check_compile(command) if isinstance(command, Compile) else _check_link(command)
-    )
+    parsed = Command(argv, start)
+    parsed.words = words
+    if reason := _parse(parsed):
+        return Declined(reason)
+    command = Compile(argv, start) if ("-c",) in parsed.items else Link(argv, start)
+    vars(command).update(vars(parsed))
+    reason = _check_compile(command, cwd) if isinstance(command, Compile) else _check_link(command, cwd)
     return Declined(reason) if reason else command
 
 
@@ -183,12 +214,13 @@ def _parse(command: Command) -> str:
     for word in words:
         if word == "--":
             command.items += [("", path) for path in words]
-            command.language = language
+            command.language = language or command.language
         elif word in _DECLINED:
             return _DECLINED[word]
         elif not word.startswith("-"):
-            command.items.append(("", word))
-            command.language = language
+            if word:  # clang skips an empty word
+                command.items.append(("", word))
+                command.language = language or command.language
         elif word.startswith(_DECLINED_PREFIX_TUPLE):
             return next(why for prefix, why in _DECLINED_PREFIXES.items() if word.startswith(prefix))
         else:
@@ -197,7 +229,9 @@ def _parse(command: Command) -> str:
                 value = next(words, None)
                 if value is None:
                     return f"{word} has no value"
-                flag = ({"--output": "-o", "--language": "-x"}.get(word, word), value)
+                flag = (word, value)
+            if flag[0] in _SHORT_NAMES:
+                flag = (_SHORT_NAMES[flag[0]], *flag[1:])
             command.items.append(flag)
             if flag[0] == "-o":
                 command.output = flag[1]
@@ -207,7 +241,7 @@ def _parse(command: Command) -> str:
                 return _NO_OBJECT
             elif flag[0] == "-mllvm" and ("-" + flag[1].lstrip("-")).startswith(_ADVISOR_OPTIONS):
                 return f"it steers LLVM itself with {flag[1]}"
-            elif word.startswith("-O") and not word.startswith("-ObjC"):
+            elif word.startswith("-O"):
                 command.level = word
             elif word in ("-flto", "-fno-lto") or word.startswith("-flto="):
                 command.lto = {"-fno-lto": "", "-flto=thin": "thin"}.get(word, "full")
@@ -215,97 +249,49 @@ def _parse(command: Command) -> str:
 
 
 def _split_joined(word: str) -> tuple[str, ...]:
-    for prefix, name in (("--output=", "-o"), ("--language=", "-x"), ("-mllvm=", "-mllvm")):
-        if word.startswith(prefix):
-            return name, word[len(prefix) :]
-    if word[:2] in ("-o", "-x") and len(word) > 2 and not word.startswith("-obj"):
+    if word.startswith(_JOINED):
+        return tuple(word.split("=", 1))
+    if word[:2] in ("-o", "-x") and len(word) > 2 and not word.startswith(("-objc", "-object")):
         return word[:2], word[2:]
     return (word,)
 
 
-def _check_compile(command: Compile) -> str:
+def _check_compile(command: Compile, cwd: str) -> str:
     if len(command.inputs) != 1:
         return "it does not compile exactly one source"
     stem, suffix = os.path.splitext(os.path.basename(command.source))
-    command.language = command.language or _LANGUAGES.get(suffix, "")
-    if suffix == ".i" and command.language == "c":
-        command.language = "cpp-output"
-    if command.language == "c" and "++" in os.path.basename(command.compiler[-1]) and not command.has("-x"):
-        command.language = "c++"
+    if not command.language:
+        command.language = LANGUAGES.get(suffix, "")
+        if "++" in os.path.basename(command.compiler[-1]) or command.has("--driver-mode=g++"):
+            command.language = _UNDER_CXX_DRIVER.get(command.language, command.language)
     command.output = command.output or f"{stem}.o"
-    if command.language not in _TUNED_LANGUAGES:
+    if command.language not in LANGUAGES.values():
         return "it is not C or C++"
     if sum(flag[0] == "-arch" for flag in command.flags) > 1:
         return "it runs several jobs"
-    if _is_probe(command) or command.source.startswith(("/dev/fd/", "/dev/std", "/proc/")):
-        return "it is a configure probe or a stream"
-    return ""
+    return _PROBE_OR_STREAM if _must_run_once(command, cwd) else ""
 
 
-def _check_link(command: Link) -> str:
+def _check_link(command: Link, cwd: str) -> str:
     command.output = command.output or "a.out"
-    if not command.inputs or _is_probe(command):
-        return "it is a configure probe or a stream"
-    if command.has("-x") or any(
-        os.path.splitext(name)[1] in (".c", ".cc", ".cpp", ".cxx") for name in command.inputs
-    ):
-        return "it compiles and links in one command"
-    return ""
+    if not command.inputs or _must_run_once(command, cwd):
+        return _PROBE_OR_STREAM
+    languages = {LANGUAGES.get(os.path.splitext(name)[1]) for name in command.inputs}
+    return COMPILES_AND_LINKS if command.language or languages - {None, "ir"} else ""
 
 
-def _is_probe(command: Command) -> bool:
-    output = command.output
-    if output in ("-", os.devnull) or output.startswith(("/dev/fd/", "/dev/std", "/proc/")):
+def _must_run_once(command: Command, cwd: str) -> bool:
+    text = " ".join(command.words)
+    if command.output == "-" or any(mark in text for mark in DESCRIPTOR_PATHS):
         return True
-    marks = ("conftest.", "CMakeCCompilerId", "CMakeCXXCompilerId", "cmTC_", "meson-private/")
-    return any(mark in path for mark in marks for path in (output, *command.inputs[:1]))
+    for path in (command.output, command.inputs[0]):
+        if os.path.basename(path).startswith(("conftest.", "CMakeCCompilerId", "CMakeCXXCompilerId")):
+            return True
+        if "cmTC_" in path or "meson-private/" in path or _is_special(os.path.join(cwd, path)):
+            return True
+    return False
 
 
-def expand_responses(words: list[str], cwd: str, depth: int = 0) -> list[str] | None:
-    """Replace each @file by its words. None if one is a stream, unreadable or past a limit."""
-    expanded = []
-    for word in words:
-        if not word.startswith("@"):
-            expanded.append(word)
-            continue
-        path = os.path.join(cwd, word[1:])
-        try:
-            status = os.stat(path)
-            if depth == MAX_RESPONSE_DEPTH or not stat.S_ISREG(status.st_mode):
-                return None
-            if status.st_size > MAX_RESPONSE_BYTES or path.startswith(("/dev/fd/", "/dev/std")):
-                return None
-            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                inner = expand_responses(split_response(file.read()), cwd, depth + 1)
-        except (OSError, ValueError):
-            return None
-        if inner is None:
-            return None
-        expanded += inner
-    return expanded
-
-
-def split_response(text: str) -> list[str]:
-    """Split as clang does. Unlike in a shell, a backslash also escapes inside single quotes."""
-    if not any(mark in text for mark in "\\'\""):
-        return [word for word in text.translate({9: " ", 10: " ", 13: " "}).split(" ") if word]
-    words, word, quote = [], "", ""
-    characters = iter(text)
-    for character in characters:
-        if character == "\\":
-            word += next(characters, "\\")
-        elif quote:
-            quote, word = ("", word) if character == quote else (quote, word + character)
-        elif character in "'\"":
-            quote = character
-        elif character in " \t\r\n":
-            words.append(word)
-            word = ""
-        else:
-            word += character
-    return [word for word in (*words, word) if word]
-
-
-def join_response(words: list[str]) -> bytes:
-    quoted = ('"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"' for word in words)
-    return os.fsencode("\n".join(quoted))
+def _is_special(path: str) -> bool:
+    """Whether it is a pipe, a device or a folder, none of which may be replaced or read twice."""
+    return not os.path.isfile(path) and os.path.exists(path)

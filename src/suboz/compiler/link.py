@@ -3,29 +3,21 @@
 import os
 from collections.abc import Mapping
 
-from suboz.compiler.command import (
-    Link,
-    expand_responses,
-    handed_to_linker,
-    join_response,
-    linker_flags,
-    word_list,
-)
+from suboz.compiler.command import Link, handed_to_linker, linker_flags, without_side_outputs, word_list
 from suboz.compiler.process import Guard
+from suboz.compiler.response import expand_responses, join_response
 
 # Linker options, without their dashes, that write files or strip the symbols that we read.
 _DROPPED_WITH_VALUE = word_list(
     "Map o output dependency-file out-implib why-extract reproduce print-archive-stats print-symbol-order"
-    " thinlto-cache-dir lto-obj-path opt-remarks-filename lto-stats-file retain-symbols-file"
+    " thinlto-cache-dir lto-obj-path opt-remarks-filename lto-stats-file retain-symbols-file time-trace-file"
+    " print-symbol-counts output-def base-file map dependency_info object_path_lto cache_path_lto"
 )
-_DROPPED = word_list("s strip-all M print-map cref time-trace time-trace-file save-temps")
+_DROPPED = word_list(
+    "s strip-all x discard-all M print-map cref time-trace save-temps stats print-gc-sections"
+    " separate-debug-file"
+)
 _DROPPED_PLUGIN_OPTIONS = ("dwo_dir", "obj-path", "cache-dir", "save-temps", "stats-file", "opt-remarks")
-_DROPPED_DRIVER_FLAGS = (
-    "-gsplit-dwarf",
-    "-fsave-optimization-record",
-    "-foptimization-record",
-    "-save-stats",
-)
 _LONG_COMMAND = 50_000
 
 
@@ -35,16 +27,16 @@ class PrivateLink:
         self.cwd = cwd
 
         self._parts: list[tuple[bool, str]] = []  # (whether it is for the linker, word)
-        for item in command.items:
+        for item in without_side_outputs(command.items):
             if for_linker := handed_to_linker(item):
                 self._parts += [(True, word) for word in expand_responses(for_linker, cwd) or for_linker]
             elif item[0] in ("-l", "-L"):
                 self._parts.append((False, "".join(item)))
-            elif item[0] not in ("-o", "-s", "-v") and not item[0].startswith(_DROPPED_DRIVER_FLAGS):
+            elif item[0] not in ("-o", "-s"):
                 self._parts += [(False, word) for word in item if word]
         self._drop_side_outputs()
         self.words = [word for _, word in self._parts]
-        self.is_relocatable = any(word in ("-r", "--relocatable") for word in self.words)
+        self.is_relocatable = any(word in ("-r", "-Ur", "--relocatable") for word in self.words)
 
     def _drop_side_outputs(self) -> None:
         kept, parts = [], iter(self._parts)
@@ -55,9 +47,11 @@ class PrivateLink:
             elif name in _DROPPED_WITH_VALUE:
                 if not has_value:
                     next(parts, None)
-            elif name not in _DROPPED and not (
-                name == "plugin-opt" and value.startswith(_DROPPED_PLUGIN_OPTIONS)
-            ):
+            elif name == "plugin-opt":
+                value = value if has_value else next(parts, (True, ""))[1]
+                if not value.startswith(_DROPPED_PLUGIN_OPTIONS):
+                    kept.append((True, f"--plugin-opt={value}"))
+            elif name not in _DROPPED:
                 kept.append((for_linker, word))
         self._parts = kept
 

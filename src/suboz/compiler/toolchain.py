@@ -58,8 +58,7 @@ def bundled_clang() -> str | None:
                     f"cannot set up the bundled clang in {folder}: {error.strerror}",
                     fix="set SUBOZ_CACHE to a writable folder",
                 ) from error
-            write_atomically(folder / name, os.fsencode(script))
-            (folder / name).chmod(0o700)
+            write_atomically(folder / name, os.fsencode(script), mode=0o700)
     return str(folder / "clang")
 
 

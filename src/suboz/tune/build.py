@@ -2,13 +2,12 @@
 
 import os
 import shlex
-import subprocess
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from suboz.compiler.process import cannot_run
 from suboz.tune.record import CANDIDATE
+from suboz.tune.supervised import run_supervised
 
 
 def run_build(command: Sequence[str], folder: Path, plan: bytes | None = None) -> int:
@@ -17,19 +16,15 @@ def run_build(command: Sequence[str], folder: Path, plan: bytes | None = None) -
     if plan is not None:
         (folder / CANDIDATE).write_bytes(plan)
     environment = {name: value for name, value in os.environ.items() if name != "SUBOZ_POLICY"}
-    environment["PATH"] = os.pathsep.join(
-        [*os.get_exec_path(), sysconfig.get_path("scripts")]
-    )  # for suboz-cc
-    # A cache in front of the launcher would hide compiles from it.
-    environment |= {"SUBOZ_RECORD": str(folder), "CCACHE_RECACHE": "1"}
-    try:
-        return subprocess.call(command, env=environment)
-    except OSError as error:
-        raise cannot_run(command[0], error) from error
+    launcher_folder = sysconfig.get_path("scripts")
+    environment["PATH"] = os.pathsep.join([*os.get_exec_path(), launcher_folder])
+    # A cache in front of the launcher must not hide compiles from it, nor serve these objects later.
+    environment |= {"SUBOZ_RECORD": str(folder), "CCACHE_RECACHE": "1", "CCACHE_NAMESPACE": "suboz-tune"}
+    return run_supervised(command, environment)
 
 
 def passes_check(check: str) -> bool:
-    return subprocess.call(check, shell=True) == 0
+    return run_supervised(["/bin/sh", "-c", check]) == 0
 
 
 def shown(command: Sequence[str]) -> str:

@@ -3,8 +3,9 @@
 import os
 
 from suboz.compiler.channel import NEVER_INLINE
-from suboz.compiler.command import join_response, linker_flags, llvm_flags
+from suboz.compiler.command import linker_flags, llvm_flags
 from suboz.compiler.process import Guard
+from suboz.compiler.response import join_response
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
 from suboz.tune.table import ALL_OPTIONS, SETTINGS
 

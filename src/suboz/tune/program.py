@@ -1,9 +1,8 @@
 """A recorded link: running it again on trial objects, and learning from it what the image keeps."""
 
-import hashlib
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from suboz.compiler import elf as elf_format
@@ -43,12 +42,12 @@ class Probed:
     import_bytes: int
 
 
-def find_units(program: Program, by_object: Mapping[bytes, int]) -> Program:
-    """Match the link's inputs to units by their contents, so that copies and archive members count."""
+def find_units(program: Program, unit_at: Callable[[str, bytes], int | None]) -> Program:
+    """Match the link's inputs to units. `unit_at` takes an object's path or name, and its contents."""
     objects, archives, needed = {}, {}, set[str]()
 
-    def unit_of(data: bytes) -> int | None:
-        unit = by_object.get(hashlib.blake2b(data).digest())
+    def unit_of(name: str, data: bytes) -> int | None:
+        unit = unit_at(name, data)
         if unit is None and data.startswith(elf_format.MAGIC):
             needed.update(symbol.name for symbol in Elf(data).symbols() if symbol.section == 0)
         return unit
@@ -60,12 +59,13 @@ def find_units(program: Program, by_object: Mapping[bytes, int]) -> Program:
                 data = file.read()
             if is_archive(data):
                 members = [
-                    (member, unit_of(member[1])) for member in read_members(data, os.path.dirname(path))
+                    (member, unit_of(os.fsdecode(member[0]), member[1]))
+                    for member in read_members(data, os.path.dirname(path))
                 ]
                 order += [unit for _, unit in members]
                 if any(unit is not None for _, unit in members):
                     archives[word] = members
-            elif (unit := unit_of(data)) is not None:
+            elif (unit := unit_of(path, data)) is not None:
                 objects[word] = unit
                 order.append(unit)
         except (OSError, ValueError, SubozError):
@@ -80,18 +80,19 @@ def relink(program: Program, objects: Mapping[int, bytes]) -> Elf:
         replaced: dict[str, str] = {}
 
         def place(word: str, data: bytes, name: str) -> None:
-            # Linker scripts match on file names, so each input keeps its own.
-            os.mkdir(guard.path(str(len(replaced))))
-            replaced[word] = guard.write(f"{len(replaced)}/{name}", data)
+            # Linker scripts match on paths, so each input keeps the end of its own.
+            parts = [str(len(replaced)), *(part for part in name.split(os.sep) if part not in ("", ".."))]
+            os.makedirs(guard.path(os.path.join(*parts[:-1])), exist_ok=True)
+            replaced[word] = guard.write(os.path.join(*parts), data)
 
         for word, unit in program.objects.items():
-            place(word, objects[unit], os.path.basename(word))
+            place(word, objects[unit], word)
         for word, members in program.archives.items():
             swapped = [(name, data if unit is None else objects[unit]) for (name, data), unit in members]
             name = (
                 word[3:] if word.startswith("-l:") else f"lib{word[2:]}.a" if word.startswith("-l") else word
             )
-            place(word, write_archive(swapped), os.path.basename(name))
+            place(word, write_archive(swapped), name)
         return run_link(program.link, guard, replaced, [], program.label)
 
 

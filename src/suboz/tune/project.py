@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from suboz.compiler.command import SIZE_LEVELS, Command, Compile, Declined, Link, classify
+from suboz.compiler.command import COMPILES_AND_LINKS, SIZE_LEVELS, Command, Compile, Declined, Link, classify
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.probe import probe
 from suboz.errors import SubozError
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO
 from suboz.tune.program import Program, find_units
+from suboz.tune.record import NOT_CLANG
 from suboz.tune.unit import Unit
 
 OUTSIDE = ".../"  # starts the label of a file that is not under the plan's folder
@@ -27,6 +28,31 @@ class Project:
     left_alone: Counter[str] = field(default_factory=Counter)  # compiles and LTO links, by reason
 
 
+class _Objects:
+    """Finds the unit behind an object by its contents, so that copies and archive members count."""
+
+    def __init__(self) -> None:
+        self.linked: set[str] = set()  # the paths that links name
+        self._units: dict[tuple[bytes, str], int] = {}
+        self._paths: dict[bytes, dict[str, int]] = {}
+
+    def add(self, path: str, data: bytes, key: str, unit: int) -> bool:
+        """Note an object. It becomes `unit`, unless the same compile has given the same object before."""
+        digest = hashlib.blake2b(data).digest()
+        found = self._units.setdefault((digest, key), unit)
+        self._paths.setdefault(digest, {})[os.path.normpath(path)] = found
+        return found == unit
+
+    def unit_at(self, path: str, data: bytes) -> int | None:
+        """Other flags, such as -fPIC, may give equal objects. Then the path tells them apart; and an
+        archive's member is most likely the one that no link names."""
+        units = self._paths.get(hashlib.blake2b(data).digest(), {})
+        best = min(
+            units, key=lambda known: (known != os.path.normpath(path), known in self.linked), default=""
+        )
+        return units.get(best)
+
+
 def read_notes(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
     """Each recorded command's note, oldest first."""
     return [(path, json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))]
@@ -35,7 +61,7 @@ def read_notes(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
 def load_project(folder: Path, home: Path) -> Project:
     """Read the recording in `folder`. Labels are relative to `home`."""
     project = Project()
-    by_object: dict[bytes, int] = {}
+    objects = _Objects()
     links: dict[str, tuple[Link, dict[str, Any]]] = {}
     lto_levels: set[str] = set()
     notes = read_notes(folder)
@@ -50,13 +76,15 @@ def load_project(folder: Path, home: Path) -> Project:
         elif reason := _obstacle(command):
             project.left_alone[reason] += 1
         else:
-            digest = hashlib.blake2b(path.with_suffix(".o").read_bytes()).digest()
-            if by_object.setdefault(digest, len(project.units)) == len(project.units):
+            output, data = os.path.join(note["cwd"], command.output), path.with_suffix(".o").read_bytes()
+            if objects.add(output, data, note["key"], len(project.units)):
                 project.units.append(_compile_unit(len(project.units), command, note, path, home))
+    privates = {output: PrivateLink(link, note["cwd"]) for output, (link, note) in links.items()}
+    objects.linked = {os.path.normpath(path) for link in privates.values() for path in link.files().values()}
     for output, (link, note) in links.items():
-        private, label = PrivateLink(link, note["cwd"]), label_of(output, home)
+        private, label = privates[output], label_of(output, home)
         if not (link.lto and lto_levels):
-            program = find_units(Program(label, output, private), by_object)
+            program = find_units(Program(label, output, private), objects.unit_at)
             if program.units and not private.is_relocatable:
                 project.programs.append(program)
         elif reason := _lto_obstacle(link, private, lto_levels):
@@ -81,7 +109,7 @@ def label_of(path: str, home: Path) -> str:
 def _obstacle(command: Compile) -> str:
     if command.level not in SIZE_LEVELS:
         return "it is not at -Oz or -Os"
-    return "" if probe(command.compiler).can_tune else "its compiler is not clang 17 or later"
+    return "" if probe(command.compiler).can_tune else NOT_CLANG
 
 
 def _lto_obstacle(link: Link, private: PrivateLink, levels: set[str]) -> str:
@@ -129,8 +157,10 @@ def _nothing_to_tune(project: Project, had_compiles: bool) -> SubozError:
             fix="set CC='suboz-cc clang' and CXX='suboz-cc clang++', and give a command that rebuilds"
             " everything, such as `make -B` or `cmake --build build --clean-first`",
         )
+    fix = "compile each file with clang 17 or later, -c and -Oz, in a command that rebuilds everything"
+    if COMPILES_AND_LINKS in project.left_alone:
+        fix = "compile each source with -c, then link: `suboz-cc clang -Oz -c a.c && suboz-cc clang a.o -o a`"
     reasons = "; ".join(f"{count} because {why}" for why, count in project.left_alone.most_common())
     return SubozError(
-        f"the build has no compile at -Oz or -Os that can be tuned. Commands left alone: {reasons}",
-        fix="compile each file with clang 17 or later, -c and -Oz, in a command that rebuilds everything",
+        f"the build has no compile at -Oz or -Os that can be tuned. Commands left alone: {reasons}", fix
     )

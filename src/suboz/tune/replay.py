@@ -23,14 +23,16 @@ def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, byt
     with Guard(unfinished=(command.output,)) as guard:
         options = [] if entry.kind == THIN_LTO else replay_inlining(guard.path("inline"), entry.decisions)
         argv = command.with_flags([*extra, *flags_for(entry, options, guard)])
-        if guard.wait(guard.spawn(argv, cpu_seconds=cpu_seconds)) != 0:
-            return None
-        objects = (
-            [read_elf(command.output)]
-            if entry.kind == COMPILE
-            else [Elf(data) for data in lto_objects(guard)]
-        )
-        if code_digest(objects) != entry.code:
+        del argv[: len(command.compiler) - 1]  # a wrapper might compile elsewhere, without our files
+        if guard.wait(guard.spawn(argv, cpu_seconds=cpu_seconds)) != 0 or not _is_tuned(
+            command, entry, guard
+        ):
+            guard.abandon()
             return None
         errors = [line for line in guard.read("stderr").splitlines(keepends=True) if _NOISE not in line]
         return guard.read("stdout"), b"".join(errors)
+
+
+def _is_tuned(command: Command, entry: Entry, guard: Guard) -> bool:
+    objects = [read_elf(command.output)] if entry.kind == COMPILE else list(map(Elf, lto_objects(guard)))
+    return code_digest(objects) == entry.code
