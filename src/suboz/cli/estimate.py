@@ -23,7 +23,7 @@ from suboz.estimator.estimate import SizeEstimator, median_error
 from suboz.estimator.features import FEATURE_NAMES
 from suboz.estimator.samples import Samples
 from suboz.estimator.units import Unit, find_units, read_all
-from suboz.model.graph import printable
+from suboz.text import printable
 
 Row = dict[str, Any]
 

@@ -24,7 +24,7 @@ from suboz.logs.reader import LogFile, Step
 from suboz.logs.stream import Header
 from suboz.logs.summary import LogSummary
 from suboz.logs.writer import convert_log
-from suboz.model.graph import printable
+from suboz.text import printable
 
 _STATISTICS = ("minimum", "mean", "maximum", "deviation", "not_finite")
 

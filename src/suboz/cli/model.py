@@ -23,13 +23,14 @@ from suboz.logs.reader import read_columns
 from suboz.model import output_specs
 from suboz.model.check import check_model
 from suboz.model.dump import RENDERERS
-from suboz.model.graph import Array, Dims, Model, printable
+from suboz.model.graph import Array, Dims, Model
 from suboz.model.inference import fill_missing_shapes
 from suboz.model.llvm_rules import FEED_PREFIX, TRAINING_ONLY, loading_faults
 from suboz.model.optimize import DEFAULT_PASSES, PASSES, optimize_model
 from suboz.model.quantize import EDGE_TYPES, QuantizeSettings, quantize_model
 from suboz.model.reader import read_model
 from suboz.model.writer import MODEL_FILE_NAME, create_folder, write_model
+from suboz.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

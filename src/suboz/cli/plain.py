@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from suboz.model.graph import printable
+from suboz.text import printable
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:

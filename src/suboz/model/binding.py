@@ -10,9 +10,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from suboz.errors import SubozError
-from suboz.model.graph import NUMPY_TYPES, Array, Tensor, format_shape, printable
+from suboz.model.graph import NUMPY_TYPES, Array, Tensor, format_shape
 from suboz.model.ops.facts import compatible
 from suboz.tensors import ELEMENT_TYPES, TensorSpec
+from suboz.text import printable
 
 _SPEC_TYPES = {element.numpy_name.upper() for element in ELEMENT_TYPES.values()}
 

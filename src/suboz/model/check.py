@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from suboz.errors import SubozError
 from suboz.model.binding import name_and_port
-from suboz.model.graph import Dims, Model, Node, Tensor, format_shape, printable
+from suboz.model.graph import Dims, Model, Node, Tensor, format_shape
 from suboz.model.inference import Fault, infer_model
 from suboz.model.ops.facts import Fact
 from suboz.model.ops.table import OPS
 from suboz.model.summaries import Listing
+from suboz.text import printable
 
 
 @dataclass(frozen=True)

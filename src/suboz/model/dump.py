@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from suboz.model.graph import Graph, Model, Quantization, Tensor, printable
+from suboz.model.graph import Graph, Model, Quantization, Tensor
 from suboz.model.summaries import Listing, Summary, spaced_shape
+from suboz.text import printable
 
 
 def _element_name(dtype: str) -> str:

@@ -37,11 +37,6 @@ def format_shape(shape: Shape) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
 
-def printable(text: str) -> str:
-    """Escape whatever in a model's names could move the cursor or break a line."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 @dataclass(frozen=True, slots=True)
 class Quantization:
     """real = scale * (stored - zero point), with one pair in all or one for each index along `axis`."""

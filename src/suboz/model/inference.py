@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from suboz.errors import SubozError
-from suboz.model.graph import Array, Dims, Graph, Model, Node, Tensor, format_shape, is_static, printable
+from suboz.model.graph import Array, Dims, Graph, Model, Node, Tensor, format_shape, is_static
 from suboz.model.litert import run_graph
 from suboz.model.ops.facts import HOLE, Fact, OpFault, Site, compatible, product, require, same_size
 from suboz.model.ops.table import OPS, is_pure, options_of
+from suboz.text import printable
 
 MAX_SWEEPS = 10
 MAX_NESTING = 32

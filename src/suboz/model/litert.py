@@ -12,8 +12,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from suboz.errors import SubozError
-from suboz.model.graph import Array, Graph, Model, printable
+from suboz.model.graph import Array, Graph, Model
 from suboz.model.writer import serialize_model
+from suboz.text import printable
 
 FAILURES = (RuntimeError, ValueError, MemoryError)  # how LiteRT reports a model that it cannot run
 _STDERR_LOCK = threading.Lock()

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from suboz.errors import SubozError
 from suboz.model.binding import describe, match_specs, name_and_port
-from suboz.model.graph import printable
 from suboz.model.litert import Kernel
 from suboz.model.output_specs import load_output_specs
 from suboz.model.tflite import TfliteModel, require_runnable
 from suboz.model.writer import MODEL_FILE_NAME
 from suboz.tensors import TensorSpec
+from suboz.text import printable
 
 FEED_PREFIX = "action_"
 # Inputs that policies exported by TF-Agents have and never read. LLVM leaves them at zero.

@@ -20,11 +20,11 @@ from suboz.model.graph import (
     Signature,
     Tensor,
     format_shape,
-    printable,
 )
 from suboz.model.schema import FILE_IDENTIFIER, OPERATORS, TYPES, options_from_table
 from suboz.model.writer import MODEL_FILE_NAME
 from suboz.tensors import MAX_RANK
+from suboz.text import printable
 
 MAX_FILE_BYTES = 2**30
 MAX_PARTS = 200_000  # tensors and nodes, in all subgraphs together

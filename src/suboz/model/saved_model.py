@@ -12,9 +12,10 @@ import numpy as np
 
 from suboz.errors import SubozError
 from suboz.model.binding import Feed, Fetch, as_result
-from suboz.model.graph import Array, Tensor, printable
+from suboz.model.graph import Array, Tensor
 from suboz.model.reader import MAX_FILE_BYTES
 from suboz.model.writer import MODEL_FILE_NAME
+from suboz.text import printable
 
 _FILE_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _HARMLESS_OP_NAMES = """

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from suboz.report.demangle import demangle
 from suboz.tune.objects import Piece, name_of
-from suboz.tune.tuner import Tuned
+from suboz.tune.result import Tuned
 
 DATA = "(data and strings)"
 UNTUNED = "(libraries, start-up code and linker tables)"

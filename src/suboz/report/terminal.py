@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from suboz.report.summary import Row, Summary, folded
-from suboz.tune.tuner import Progress, Tuned
+from suboz.text import printable
+from suboz.tune.result import Progress, Tuned
 
 _SECONDS_BETWEEN_LINES = 10  # where there is no terminal to redraw
 
@@ -98,4 +99,4 @@ def _table(heading: str, rows: list[Row], total: Row) -> Table:
 
 def _plain(text: str) -> Text:
     """Users' names are neither markup nor control codes."""
-    return Text("".join(character if character.isprintable() else "?" for character in text))
+    return Text(printable(text))

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from suboz.compiler.elf import Elf, code_digest
 from suboz.tune.experiment import Shift
@@ -14,11 +16,19 @@ from suboz.tune.state import State
 from suboz.tune.unit import Trial, try_choices
 
 
+class Built(NamedTuple):
+    """One unit under one set of choices. Trials put every function in a section, which a build may not."""
+
+    modelled: Trial
+    as_given: Trial
+
+
 @dataclass(frozen=True)
 class Confirmed:
     entries: list[Entry]
     sizes: dict[str, int]  # of each program, by its output; and under "" of the modelled library
     linked: Linked
+    built: Mapping[int, Built] = field(default_factory=dict)  # the units that have entries
 
     @property
     def size(self) -> int:
@@ -29,10 +39,10 @@ class Confirmer:
     def __init__(
         self, state: State, programs: Sequence[Program], probes: Mapping[str, Probed], library: Image | None
     ) -> None:
-        self._state, self._programs, self._library = state, programs, library
+        self._state, self._programs, self.library = state, programs, library
         self._plain_objects = {u.index: Path(u.plain_object).read_bytes() for u in state.units if not u.link}
         self._plain_code = {index: code_digest([Elf(data)]) for index, data in self._plain_objects.items()}
-        self._realised: dict[int, tuple[Trial, Trial]] = {}
+        self._realised: dict[int, Built] = {}
         sizes = {
             program.output: state.prepared[program.units[0]].plain_image_size
             if program.is_lto
@@ -44,40 +54,48 @@ class Confirmer:
         self.plain = Confirmed([], sizes, state.plain)
 
     def confirm(self) -> Confirmed:
-        """Raises LinkError if a real link refuses the objects."""
-        state, sizes = self._state, dict(self.plain.sizes)
-        trials = {i: t for i, t in self._as_given().items() if t.entry.code != self._plain_code.get(i)}
-        objects = self._plain_objects | {index: trial.output for index, trial in trials.items()}
+        """The search's state, less the units that it does nothing for. Raises LinkError."""
+        built = {i: b for i, b in self._build().items() if b.as_given.entry.code != self._plain_code.get(i)}
         for program in self._programs:
-            if program.is_lto and (trial := trials.get(program.units[0])):
-                if (size := Elf(trial.output).stored_size()) < sizes[program.output]:
-                    sizes[program.output] = size
-                else:
-                    del trials[program.units[0]]
-            elif not trials.keys().isdisjoint(program.units):
-                sizes[program.output] = relink(program, objects).stored_size()
-        pieces = [state.pieces[i] if i in trials else plain for i, plain in enumerate(state.plain_pieces)]
-        if self._library:
-            sizes[""] = round(link([self._library], pieces).size)
-        linked = link(state.images, pieces)
-        before, after = state.plain.by_unit(), linked.by_unit()
-        for index, trial in trials.items():
-            trial.entry.saves = round(before[index] - after[index])
-        return Confirmed([trial.entry for trial in trials.values()], sizes, linked)
+            unit = built.get(program.units[0]) if program.is_lto else None
+            if unit and Elf(unit.as_given.output).stored_size() >= self.plain.sizes[program.output]:
+                del built[program.units[0]]
+        return self.measure(built)
 
-    def _as_given(self) -> dict[int, Trial]:
-        """Trials put every function in a section. A build that does not needs one more compile."""
-        state, futures = self._state, {}
-        tuned = {
-            i: trial
-            for i, trial in state.trials.items()
-            if trial is not state.prepared[i].first or state.units[i].link
-        }
-        for index, trial in tuned.items():
-            if not state.units[index].has_sections and self._realised.get(index, (None,))[0] is not trial:
+    def objects(self, built: Mapping[int, Built]) -> dict[int, bytes]:
+        """Every compile's object, and the image of each LTO link in `built`."""
+        return self._plain_objects | {index: unit.as_given.output for index, unit in built.items()}
+
+    def measure(self, built: Mapping[int, Built]) -> Confirmed:
+        """The build in which these units are tuned and the others plain. Raises LinkError."""
+        state, sizes, objects = self._state, dict(self.plain.sizes), self.objects(built)
+        for program in self._programs:
+            if not built.keys().isdisjoint(program.units):
+                image = Elf(objects[program.units[0]]) if program.is_lto else relink(program, objects)
+                sizes[program.output] = image.stored_size()
+        pieces = [built[i].modelled.pieces if i in built else p for i, p in enumerate(state.plain_pieces)]
+        if self.library:
+            sizes[""] = round(link([self.library], pieces).size)
+        linked = link(state.images, pieces)
+        before, after, entries = state.plain.by_unit(), linked.by_unit(), []
+        for index, unit in built.items():
+            entries.append(entry := copy(unit.as_given.entry))
+            entry.label, entry.saves = state.units[index].label, round(before[index] - after[index])
+        return Confirmed(entries, sizes, linked, built)
+
+    def _build(self) -> dict[int, Built]:
+        state, futures, built = self._state, {}, {}
+        for index, trial in state.trials.items():
+            unit = state.units[index]
+            if trial is state.prepared[index].first and not unit.link:
+                continue
+            if unit.has_sections:
+                built[index] = Built(trial, trial)
+            elif (known := self._realised.get(index)) and known.modelled is trial:
+                built[index] = known
+            else:
                 request = state.request(index, state.choices[index], Shift.SELDOM, math.inf, keep=True)
                 futures[index] = state.pool.submit(try_choices, request._replace(as_given=True))
-        self._realised |= {index: (tuned[index], future.result()) for index, future in futures.items()}
-        return {
-            index: self._realised[index][1] if index in self._realised else t for index, t in tuned.items()
-        }
+        built |= {index: Built(state.trials[index], future.result()) for index, future in futures.items()}
+        self._realised = built
+        return dict(built)

@@ -5,15 +5,20 @@ from zlib import adler32, crc32
 
 from suboz.compiler.command import Command, Compile
 from suboz.errors import SubozError
+from suboz.text import printable
 from suboz.tune.table import ALL_OPTIONS, SETTINGS, Choice
 
 VERSION = 1
 DEFAULT_NAME = "suboz.plan"
+SETTINGS_NAME = "suboz.toml"
+MAX_SETTINGS_BYTES = 1 << 16
 MAX_BYTES = 256 << 20
 COMPILE, FULL_LTO, THIN_LTO = "compile", "lto", "thinlto"
 
 _MAGIC = "suboz plan"
 _REDO = "restore it from version control, or delete it and run `suboz tune` again"
+_CONFLICT_MARKERS = ("<<<<<<<", "|||||||", "=======", ">>>>>>>")
+_MAX_DIGITS = 12
 _DECISIONS_PER_LINE, _SKIPS_PER_LINE = 100, 16
 _KEYED_FLAGS = ("-O", "-f", "-m", "-D", "-U", "-std", "-target", "--target")
 _UNKEYED_FLAGS = ("-fdiagnostics", "-fcolor", "-fno-color", "-fansi", "-fmessage", "-fstack-usage", "-ftime")
@@ -32,7 +37,6 @@ class Entry:
         self.skips: list[int] = []
 
     def lines(self) -> list[str]:
-        label = "".join(character if character.isprintable() else "?" for character in self.label)
         lines = [f"code {self.code}", f"saves {self.saves}", *(f"option {name}" for name in self.options)]
         for start in range(0, len(self.decisions), _DECISIONS_PER_LINE):
             lines.append(f"inline {self.decisions[start : start + _DECISIONS_PER_LINE]}")
@@ -42,13 +46,18 @@ class Entry:
         for function, setting in self.settings:
             by_function.setdefault(function, []).append(setting)
         lines += [f"function {function} {' '.join(names)}" for function, names in by_function.items()]
-        return [f"{self.kind} {self.key} {label}".rstrip(), *(f"  {line}" for line in lines)]
+        return [
+            f"{self.kind} {self.key} {written_label(self.label)}".rstrip(),
+            *(f"  {line}" for line in lines),
+        ]
 
     def add(self, field: str, values: list[str]) -> None:
         """Take in one line. Raises ValueError, with the reason, for a bad one."""
         if field in ("code", "saves", "inline") and len(values) != 1:
             raise ValueError(f"`{field}` takes one value")
         if field == "code":
+            if self.code:
+                raise ValueError("the entry has a `code` already")
             self.code = values[0]
         elif field == "saves":
             self.saves = _number(values[0].removeprefix("-")) * (-1 if values[0][0] == "-" else 1)
@@ -59,29 +68,64 @@ class Entry:
                 raise ValueError("`inline` takes only 0 and 1")
             self.decisions += values[0]
         elif field == "skip":
-            self.skips += map(_number, values)
-        elif field == "function" and values and is_plain_name(values[0]):
+            self.skips += [_number(value, digits=9) for value in values]  # LLVM counts passes in an int
+        elif field == "function" and len(values) > 1 and is_plain_name(values[0]):
             self.settings += [(values[0], name) for name in _known(values[1:], SETTINGS, "setting")]
         else:
             raise ValueError(f"`{' '.join([field, *values])[:60]}` means nothing here")
 
 
-def _number(word: str) -> int:
-    if not (word.isascii() and word.isdigit() and len(word) <= 9):
-        raise ValueError(f"`{word[:60]}` is not a number of up to nine digits")
+class Plan:
+    """A whole plan. `curve` has the seconds of search and the size then, from plain to tuned; or nothing."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.curve: list[tuple[int, int]] = []
+
+    def add(self, field: str, values: list[str]) -> None:
+        """Take in one line from before the entries. Raises ValueError, with the reason, for a bad one."""
+        if field == "size" and len(values) == 2 and not self.curve:
+            self.curve = [(0, _number(values[0])), (0, _number(values[1]))]
+        elif field == "curve" and values and len(self.curve) == 2:
+            points = [(_number(time), _number(size)) for time, _, size in (v.partition(":") for v in values)]
+            if points[-1][1] != self.curve[-1][1]:
+                raise ValueError("`curve` does not end at the tuned size")
+            self.curve[1:] = points
+        else:
+            raise ValueError(f"`{field[:60]}` means nothing before the first entry")
+
+
+class _UnknownNameError(ValueError):
+    """Later releases may add names without changing the format's version."""
+
+
+def _number(word: str, digits: int = _MAX_DIGITS) -> int:
+    if not (word.isascii() and word.isdigit() and len(word) <= digits):
+        raise ValueError(f"`{word[:60]}` is not a number of up to {digits} digits")
     return int(word)
 
 
 def _known(names: list[str], table: dict[str, Choice], what: str) -> list[str]:
     for name in names:
         if name not in table:
-            raise ValueError(f"`{name[:60]}` is not a known {what}")
+            raise _UnknownNameError(f"`{name[:60]}` is not a known {what}")
     return names
 
 
 def is_plain_name(function: str) -> bool:
     """Whether a plan, and LLVM's attribute file, can hold this name."""
     return function.isprintable() and not any(mark in function for mark in ' ,#"')
+
+
+def written_label(label: str) -> str:
+    """A label as it reads back from a plan."""
+    return printable(label).strip()
+
+
+def content_key(source: bytes) -> str:
+    """The part of a key before the dash."""
+    source = source.replace(b"\r\n", b"\n")
+    return f"{crc32(source):08x}{adler32(source):08x}"
 
 
 def key_of(command: Command, cwd: str = "") -> str:
@@ -97,86 +141,131 @@ def key_of(command: Command, cwd: str = "") -> str:
     ]
     if isinstance(command, Compile):
         with open(os.path.join(cwd, command.source), "rb") as file:
-            identity = file.read().replace(b"\r\n", b"\n")
+            identity = file.read()
     else:
         identity = os.fsencode(os.path.basename(command.output))
-    return f"{crc32(identity):08x}{adler32(identity):08x}-{crc32(os.fsencode(' '.join(flags))):08x}"
+    return f"{content_key(identity)}-{crc32(os.fsencode(' '.join(flags))):08x}"
 
 
-def find_plan() -> str | None:
-    """SUBOZ_PLAN (none if that is empty), or else the nearest suboz.plan from here upwards."""
+def find_plan(must_exist: bool = True) -> str | None:
+    """SUBOZ_PLAN (none if that is empty); or else, from here upwards, the nearest plan that a suboz.toml
+    names or that is called suboz.plan."""
     if "SUBOZ_PLAN" in os.environ:
         return os.environ["SUBOZ_PLAN"] or None
     folder = os.getcwd()
-    while not os.path.exists(path := os.path.join(folder, DEFAULT_NAME)):
+    while True:
+        if name := plan_setting(os.path.join(folder, SETTINGS_NAME)):
+            path = os.path.normpath(os.path.join(folder, name))
+            return path if os.path.exists(path) or not must_exist else None
+        if os.path.exists(path := os.path.join(folder, DEFAULT_NAME)):
+            return path
         if folder == (folder := os.path.dirname(folder)):
             return None
-    return path
 
 
-def format_plan(entries: list[Entry], compiler: str) -> bytes:
+def plan_setting(settings_path: str) -> str:
+    """The value of a line `plan = "FILE"`. A TOML parser takes longer to import than the launcher runs,
+    so `read_settings` refuses any spelling that this would misread."""
+    if not os.path.isfile(settings_path):
+        return ""
+    try:
+        with open(settings_path, encoding="utf-8-sig") as file:
+            lines = file.read(MAX_SETTINGS_BYTES).split("\n")
+    except (OSError, UnicodeDecodeError):
+        return ""
+    for line in lines:
+        name, _, value = map(str.strip, line.partition("="))
+        if name == "plan" and value.startswith(('"', "'")):
+            return value.split(value[0])[1]
+    return ""
+
+
+def format_plan(entries: list[Entry], compiler: str, curve: list[tuple[int, int]] | None = None) -> bytes:
+    release = printable(compiler.partition("(")[0]).strip()  # brackets hold the address of its sources
     lines = [
         f"{_MAGIC} {VERSION}",
-        f"# Written by `suboz tune` for {compiler}. Commit it; suboz-cc replays it.",
+        f"# Written by `suboz tune` for {release}. Commit it; suboz-cc replays it.",
     ]
-    for entry in sorted(entries, key=lambda entry: (entry.label, entry.key, entry.code)):
+    if curve:
+        lines.append(f"size {curve[0][1]} {curve[-1][1]}")
+        lines.append("curve " + " ".join(f"{seconds}:{size}" for seconds, size in curve[1:]))
+    for entry in sorted(entries, key=lambda entry: (written_label(entry.label), entry.key, entry.code)):
         lines += ["", *entry.lines()]
     return "\n".join([*lines, ""]).encode()
 
 
+def load_plan(path: str) -> Plan:
+    text, start = _checked_text(path)
+    return _parse(path, text, start, only_one=False)
+
+
 def read_plan(path: str, key: str | None = None) -> list[Entry]:
     """All entries, or only those with `key`, in which case the others are not even parsed."""
-    text = _checked_text(path)
     if key is None:
-        return _parse(path, text, text.find("\n") + 1 or len(text), only_one=False)
-    entries, found = [], text.find(f" {key}")
-    while found >= 0:
-        entries += _parse(path, text, text.rfind("\n", 0, found) + 1, only_one=True)
-        found = text.find(f" {key}", found + 1)
-    return [entry for entry in entries if entry.key == key]
+        return load_plan(path).entries
+    text, position = _checked_text(path)
+    entries = []
+    while (found := text.find(key, position)) >= 0:
+        start, position = text.rfind("\n", 0, found) + 1, _next_line(text, found)
+        if text[start:position].split()[:2] in ([COMPILE, key], [FULL_LTO, key], [THIN_LTO, key]):
+            entries += _parse(path, text, start, only_one=True).entries
+    return entries
 
 
-def _checked_text(path: str) -> str:
+def _next_line(text: str, position: int) -> int:
+    return text.find("\n", position) + 1 or len(text)
+
+
+def _checked_text(path: str) -> tuple[str, int]:
+    """The text, and where the line after its version starts."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise SubozError(f"the plan {path} is not a file", fix="check its path")
     try:
         with open(path, encoding="utf-8-sig") as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
                 raise SubozError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB", fix=_REDO)
-            text = file.read(MAX_BYTES)
+            text = file.read()
     except OSError as error:
         raise SubozError(f"cannot read the plan {path}: {error.strerror}", fix="check its path") from error
     except UnicodeDecodeError as error:
         raise SubozError(f"{path} is not UTF-8 text", fix=f"save it as UTF-8, or {_REDO}") from error
-    if text.startswith("<<<<<<<") or "\n<<<<<<<" in text:
+    # Looking for one character is many times quicker than looking for a word.
+    if any(mark[0] in text and f"\n{mark}" in f"\n{text}" for mark in _CONFLICT_MARKERS):
         raise SubozError(f"{path} has merge-conflict markers", fix="keep either side, then run `suboz tune`")
-    text_start = text.lstrip()[:200].partition("\n")[0].split()
-    if text_start[:2] != _MAGIC.split() or len(text_start) != 3 or not text_start[2].isdecimal():
+    position, words = 0, list[str]()
+    while position < len(text) and (not words or words[0].startswith("#")):
+        start, position = position, _next_line(text, position)
+        words = text[start:position].split(maxsplit=3)
+    version = words[2] if len(words) == 3 and words[:2] == _MAGIC.split() else ""
+    if not (version.isascii() and version.isdigit() and len(version) <= _MAX_DIGITS and int(version)):
         raise SubozError(f"{path} does not start with `{_MAGIC} {VERSION}`, so it is not a plan", fix=_REDO)
-    if int(text_start[2]) > VERSION:
+    if int(version) > VERSION:
         raise SubozError(
-            f"{path} has format version {text_start[2]}, and this suboz reads up to {VERSION}",
-            fix="upgrade suboz",
+            f"{path} has format version {version}, and this suboz reads up to {VERSION}", fix="upgrade suboz"
         )
-    return text
+    return text, position
 
 
-def _parse(path: str, text: str, position: int, only_one: bool) -> list[Entry]:
-    entries: list[Entry] = []
-    while position < len(text):
-        start, position = position, text.find("\n", position) + 1 or len(text)
-        line = text[start:position]
-        field, *values = line.split() or ["#"]
-        try:
+def _parse(path: str, text: str, position: int, only_one: bool) -> Plan:
+    plan, start, heading = Plan(), position, position
+    entries = plan.entries
+    try:
+        while position < len(text):
+            start, position = position, _next_line(text, position)
+            line = text[start:position]
+            field, *values = line.split() or ["#"]
             if field in (COMPILE, FULL_LTO, THIN_LTO) and values:
-                if entries and only_one:
+                if entries and (only_one or not entries[-1].code):
                     break
-                entries.append(Entry(field, values[0], line.partition(values[0])[2].strip()))
-            elif entries and not field.startswith("#"):
-                entries[-1].add(field, values)
-            elif only_one and not entries:
-                break
-            elif not field.startswith("#") and field != "suboz":
-                raise ValueError(f"`{field[:60]}` comes before any entry")
-        except ValueError as error:
-            number = text.count("\n", 0, start) + 1
-            raise SubozError(f"{path}, line {number}: {error}", fix=_REDO) from error
-    return entries
+                entries.append(Entry(field, values[0], "".join(line.split(maxsplit=2)[2:]).strip()))
+                heading = start
+            elif not field.startswith("#"):
+                (entries[-1] if entries else plan).add(field, values)
+        if entries and not entries[-1].code:
+            start = heading
+            raise ValueError("the entry has no `code`")
+    except ValueError as error:
+        number = text.count("\n", 0, start) + 1
+        fix = f"upgrade suboz, or {_REDO}" if isinstance(error, _UnknownNameError) else _REDO
+        raise SubozError(f"{path}, line {number}: {printable(str(error))}", fix) from error
+    return plan

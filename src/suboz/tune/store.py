@@ -1,15 +1,18 @@
 """The plan on disk during a tune: locking it, going on from it, and saving progress."""
 
 import fcntl
+import glob
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from suboz.errors import SubozError
 from suboz.files import write_atomically
-from suboz.tune.plan import Entry, format_plan, read_plan
+from suboz.tune.plan import COMPILE, Entry, Plan, format_plan, load_plan, written_label
 from suboz.tune.project import OUTSIDE
 from suboz.tune.unit import Unit
+
+_CURVE_POINTS = 10
 
 
 class PlanStore:
@@ -20,68 +23,107 @@ class PlanStore:
         self.unchecked = self.path.with_name(f"{self.path.name}.unchecked")
         self.progress = self.unchecked if needs_check else self.path
         self.compiler = ""
+        self.published = Plan()
+        self.pending: list[Entry] = []  # what an interrupted run had found, and no check has seen
+        self.unseen = 0  # entries of files that this build did not compile
         self._carried: list[Entry] = []
-        if not os.access(self.path.parent, os.W_OK) or self.path.is_dir():
+        self.original: bytes | None = None
+        folder = self.path.parent
+        if not (folder.is_dir() and os.access(folder, os.R_OK | os.W_OK)) or self.path.is_dir():
             raise SubozError(f"cannot write the plan {path}", fix="give --plan a file in a writable folder")
-        self._lock = os.open(self.path.parent, os.O_RDONLY)
 
     def __enter__(self) -> "PlanStore":
+        # Locking the folder leaves no file behind, and outlasts the plan's being replaced.
+        self._lock = os.open(self.path.parent, os.O_RDONLY)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise SubozError(
-                f"another `suboz tune` is writing a plan in {self.path.parent}", fix="wait for it, or stop it"
-            ) from None
-        try:
-            found = [read_plan(str(path)) for path in (self.path, self.unchecked) if path.exists()]
-        except SubozError:
+            self._take_lock()
+            self._read()
+        except BaseException:
             os.close(self._lock)
             raise
-        self._old = found[-1] if found else []
-        self._original = self.path.read_bytes() if self.path.exists() else None
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self._lock)
 
-    def old_entries(self, units: Sequence[Unit]) -> dict[int, Entry]:
-        """For each unit its entry, or else one from before its file was edited."""
-        by_key = {entry.key: entry for entry in self._old}
-        by_label = {(entry.kind, entry.label): entry for entry in self._old}
-        found = {unit.index: by_key.get(unit.key) or by_label.get((unit.kind, unit.label)) for unit in units}
-        return {index: entry for index, entry in found.items() if entry}
+    def _take_lock(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SubozError(
+                f"another `suboz tune` is writing a plan in {self.path.parent}",
+                fix="wait for it, stop it, or give --plan a file in another folder",
+            ) from None
+        except OSError:
+            return  # some network file systems cannot lock a folder
+        for half_written in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.tmp"):
+            half_written.unlink(missing_ok=True)
+
+    def _read(self) -> None:
+        changed_at = 0
+        if self.path.exists():
+            self.published, self.original = load_plan(str(self.path)), self.path.read_bytes()
+            changed_at = self.path.stat().st_mtime_ns
+        if self.unchecked.exists() and self.unchecked.stat().st_mtime_ns >= changed_at:
+            self.pending = load_plan(str(self.unchecked)).entries
 
     def carry_over(self, recorded: Sequence[Unit], searched: Iterable[Unit]) -> None:
         """Keep the entries that this run does not replace: other configurations, and files not reached."""
         replaced = {unit.key for unit in searched}
-        labels, contents = (
-            {unit.label for unit in recorded},
-            {unit.key.partition("-")[0] for unit in recorded},
-        )
+        labels = {written_label(unit.label) for unit in recorded}
+        contents = {unit.key.partition("-")[0] for unit in recorded}
 
         def is_current(entry: Entry) -> bool:
-            if entry.key.partition("-")[0] in contents:
+            is_untraceable = entry.kind != COMPILE or entry.label.startswith(OUTSIDE) or "\\" in entry.label
+            if entry.label not in labels and (is_untraceable or (self.path.parent / entry.label).exists()):
                 return True
-            exists = entry.label.startswith(OUTSIDE) or os.path.exists(self.path.parent / entry.label)
-            return exists and entry.label not in labels
+            return entry.key not in replaced and entry.key.partition("-")[0] in contents
 
-        self._carried = [entry for entry in self._old if entry.key not in replaced and is_current(entry)]
+        self._carried = [
+            entry
+            for entry in self.published.entries
+            # A file outside the plan's folder has no label of its own, so only its key tells it apart.
+            if is_current(entry) and not (entry.key in replaced and entry.label.startswith(OUTSIDE))
+        ]
+        self.unseen = sum(entry.label not in labels for entry in self._carried)
 
-    def text(self, entries: list[Entry]) -> bytes:
-        return format_plan([*entries, *self._carried], self.compiler)
+    def curve(self, plain: int, points: Sequence[tuple[float, int]]) -> list[tuple[int, int]]:
+        """The plan's curve after a run that confirmed these sizes: the old one goes on, if it still holds."""
+        if self.unseen or not points:
+            return []  # the sizes are not those of the whole plan
+        old = self.published.curve
+        goes_on = old and old[0][1] == plain and old[-1][1] == points[0][1]
+        start = old if goes_on else [(0, plain)]
+        new = [(start[-1][0] + round(seconds), size) for seconds, size in points[bool(goes_on) :]]
+        return _thinned([*start, *new])
 
-    def save_progress(self, entries: list[Entry]) -> None:
-        write_atomically(self.progress, self.text(entries))
+    def text(self, entries: list[Entry], curve: list[tuple[int, int]] | None = None) -> bytes:
+        unique = {(e.key, e.code, written_label(e.label)): e for e in [*self._carried, *entries]}
+        return format_plan(list(unique.values()), self.compiler, curve)
 
-    def publish(self, entries: list[Entry]) -> None:
-        write_atomically(self.path, self.text(entries))
+    def save_progress(self, text: bytes) -> None:
+        write_atomically(self.progress, text)
+
+    def publish(self, text: bytes | None) -> None:
+        """Make this the plan; None for no plan. An equal one keeps its date, which builds may watch."""
+        if text is None:
+            self.path.unlink(missing_ok=True)
+        elif not self.path.exists() or self.path.read_bytes() != text:
+            write_atomically(self.path, text)
         self.unchecked.unlink(missing_ok=True)
 
     def restore(self) -> None:
         """Put back the plan as it was before this run."""
-        self.unchecked.unlink(missing_ok=True)
-        if self._original is None:
-            self.path.unlink(missing_ok=True)
-        else:
-            write_atomically(self.path, self._original)
+        self.publish(self.original)
+
+
+def _thinned(curve: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Drops the points that lie nearest to the line between their neighbours."""
+
+    def bend(index: int) -> int:
+        (x0, y0), (x1, y1), (x2, y2) = curve[index - 1 : index + 2]
+        return abs((x1 - x0) * (y2 - y0) - (x2 - x0) * (y1 - y0))
+
+    while len(curve) > _CURVE_POINTS + 1:
+        del curve[min(range(1, len(curve) - 1), key=bend)]
+    return curve

@@ -2,53 +2,29 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from suboz.compiler.elf import read_elf
-from suboz.compiler.host import CompilerTimeoutError
 from suboz.compiler.probe import probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
-from suboz.tune.build import passes_check, run_build, shown
-from suboz.tune.confirm import Confirmed, Confirmer
-from suboz.tune.plan import Entry
-from suboz.tune.prepare import Prepared, plain_pieces, prepare
-from suboz.tune.program import LinkError, Probed, probe_link
-from suboz.tune.project import Project, load_project, read_notes
-from suboz.tune.roots import images_of
+from suboz.tune.baseline import Baseline, machine_faults_explained, make_baseline, record_project
+from suboz.tune.confirm import Confirmed
+from suboz.tune.program import LinkError
+from suboz.tune.project import Project
+from suboz.tune.rebuild import Rebuild, sizes_on_disk
+from suboz.tune.result import Progress, Tuned
+from suboz.tune.resume import inherit
 from suboz.tune.search import Search
-from suboz.tune.state import State
+from suboz.tune.state import Outcome
 from suboz.tune.store import PlanStore
-from suboz.tune.unit import TrialError
 from suboz.workers import core_count, local_workers
 
-_PREPARING_SHARE = 0.4  # of the budget; files not started by then are left for the next run
+# Shares of the budget:
+_PREPARING_SHARE = 0.4  # files not started by then are left for the next run
+_SEARCHING_SHARE = 0.4  # the search gets this much, however long an old plan takes to replay
 _CONFIRMING_SHARE = 0.05
-_REBUILD = "give a command that rebuilds everything, such as `make -B` or `cmake --build build --clean-first`"
-
-
-@dataclass(frozen=True)
-class Progress:
-    stage: str  # "search" while it runs, then "rebuild"
-    deadline: float  # by time.time()
-    size: int = 0
-    saved: int = 0
-
-
-@dataclass
-class Tuned:
-    project: Project
-    plain: Confirmed
-    best: Confirmed
-    plan: Path | None = None  # where the result is, if there is one
-    levers: dict[str, float] = field(default_factory=dict)  # modelled bytes that this run saved
-    curve: list[tuple[float, int]] = field(default_factory=list)  # seconds and confirmed size
-    compiles: int = 0
-    notes: list[str] = field(default_factory=list)
-    was_interrupted: bool = False
 
 
 def tune(
@@ -59,195 +35,112 @@ def tune(
     jobs: int | None = None,
     report: Callable[[Progress], None] = lambda _: None,
 ) -> Tuned:
-    with PlanStore(plan, needs_check=check is not None) as store, Guard() as scratch:
-        try:
-            recording = Path(scratch.path("plain"))
-            if status := run_build(command, recording):
-                raise SubozError(
-                    f"the build {shown(command)} failed with status {status}", fix="make it pass first"
-                )
-            started, workers = time.time(), jobs or core_count()
-            report(Progress("search", started + budget))
-            project = load_project(recording, store.path.parent)
-            built = _sizes_on_disk(project)
-            with local_workers(workers) as pool:
-                tuned = _search(project, store, pool, workers, started, started + budget, report)
-            report(Progress("rebuild", time.time(), tuned.plain.size, tuned.plain.size - tuned.best.size))
-            if tuned.best.entries and not tuned.was_interrupted:
-                _rebuild(tuned, command, check, store, scratch, built)
-            return tuned
-        except OSError as error:
-            raise SubozError(
-                f"cannot use {error.filename or 'the scratch folder'}: {error.strerror}",
-                fix="free some space, or set TMPDIR to another folder; the best plan so far is kept",
-            ) from error
-        except BrokenProcessPool as error:
-            raise SubozError(
-                "a worker was killed, perhaps for lack of memory",
-                fix="lower --jobs; the best plan so far is kept",
-            ) from error
-
-
-def _prepare_all(
-    project: Project, store: PlanStore, pool: Executor, deadline: float
-) -> tuple[dict[int, Prepared], dict[str, Probed], list[str]]:
-    old, start_by = (
-        store.old_entries(project.units),
-        deadline - (deadline - time.time()) * (1 - _PREPARING_SHARE),
-    )
-    # Files that the plan lacks come first, so that repeated runs reach all of a large project.
-    order = sorted(
-        project.units,
-        key=lambda u: (
-            u.index in old and old[u.index].key == u.key,
-            -Path(u.bitcode).stat().st_size if u.bitcode else -(1 << 62),
-        ),
-    )
-    futures = {
-        unit.index: pool.submit(prepare, unit, old.get(unit.index), start_by, deadline) for unit in order
-    }
-    prepared, probes, notes = {}, {}, []
-    for program in project.programs:
-        if not program.is_lto:
-            objects = {index: Path(project.units[index].plain_object).read_bytes() for index in program.units}
+    """KeyboardInterrupt ends it early: with the result so far, or by being raised if there is none yet."""
+    workers = jobs or core_count()
+    with machine_faults_explained(), PlanStore(plan, check is not None) as store, Guard() as scratch:
+        project, patience = record_project(command, Path(scratch.path("plain")), store.path.parent)
+        rebuild = Rebuild(command, check, store, Path(scratch.folder), sizes_on_disk(project))
+        started = time.time()
+        deadline = started + budget
+        report(Progress("search", deadline))
+        with local_workers(workers) as pool:
+            inherited = inherit(project.units, store.published.entries, store.pending)
+            start_by = started + budget * _PREPARING_SHARE
+            baseline = make_baseline(project, inherited, pool, patience, start_by, deadline)
+            if baseline.replayed:
+                deadline = max(deadline, time.time() + budget * _SEARCHING_SHARE)
+            tuned = _starting_point(project, baseline, store)
             try:
-                probes[program.output] = probe_link(program, objects)
-            except SubozError as error:
-                notes.append(f"{error.cause}. Its objects count as a library.")
-    for index, future in futures.items():
-        try:
-            prepared[index] = future.result()
-        except CompilerTimeoutError:
-            project.left_alone["the budget ran out first"] += 1
-        except SubozError as error:
-            project.left_alone[error.cause] += 1
-    project.programs = [
-        p for p in project.programs if (p.units[0] in prepared if p.is_lto else p.output in probes)
-    ]
-    if not prepared:
-        reasons = "; ".join(project.left_alone)
-        raise SubozError(
-            f"nothing could be searched: {reasons}", fix="raise --budget, or see docs/tuning.md for limits"
-        )
-    return prepared, probes, notes
+                baseline.state.resume()
+                _search(tuned, baseline, store, Search(baseline.state, workers, deadline), started, report)
+            except KeyboardInterrupt:
+                tuned.was_interrupted = True
+        if not tuned.was_interrupted:
+            try:
+                report(Progress("rebuild", time.time(), tuned.plain.size, tuned.plain.size - tuned.best.size))
+                _finish(tuned, baseline, rebuild)
+            except KeyboardInterrupt:
+                tuned.was_interrupted = True
+        return tuned
 
 
-def _search(
-    project: Project,
-    store: PlanStore,
-    pool: Executor,
-    workers: int,
-    started: float,
-    deadline: float,
-    report: Callable[[Progress], None],
-) -> Tuned:
-    units = project.units
-    prepared, probes, notes = _prepare_all(project, store, pool, deadline)
-    plain = [prepared[unit.index].plain if unit.index in prepared else plain_pieces(unit) for unit in units]
-    images, library = images_of(project.programs, probes, units, plain)
-    state = State(units, prepared, [*images, *filter(None, [library])], plain, pool)
-    state.resume()
+def _starting_point(project: Project, baseline: Baseline, store: PlanStore) -> Tuned:
+    units, plain = project.units, baseline.confirmer.plain
     store.compiler = probe([units[0].compiler]).version
-    store.carry_over(units, (units[index] for index in prepared))
-    confirmer = Confirmer(state, project.programs, probes, library)
-    tuned = Tuned(project, confirmer.plain, confirmer.plain, notes=notes)
-    confirming, confirmed_at, confirmed_state = 0.0, 0.0, state.plain
-
-    def checkpoint() -> None:
-        nonlocal confirming, confirmed_at, confirmed_state
-        if state.linked is not confirmed_state:
-            began, confirmed_state = time.time(), state.linked
-            confirmed = confirmer.confirm()
-            if confirmed.size < tuned.best.size:
-                store.save_progress(confirmed.entries)
-                tuned.best, tuned.plan = confirmed, store.progress
-                tuned.curve.append((time.time() - started, confirmed.size))
-            confirming, confirmed_at = time.time() - began, time.time()
-            search.deadline = deadline - 1.5 * confirming
-        report(Progress("search", deadline, tuned.plain.size, tuned.plain.size - tuned.best.size))
-
-    search = Search(state, workers, deadline)
-    try:
-        checkpoint()
-        for _ in search.rounds():
-            if (time.time() - confirmed_at) * _CONFIRMING_SHARE >= confirming:
-                checkpoint()
-        checkpoint()
-    except KeyboardInterrupt:
-        tuned.was_interrupted = True
-    except (LinkError, TrialError, CompilerTimeoutError) as error:
-        tuned.notes.append(f"The search stopped early, and keeps its last confirmed result: {error.cause}")
-    tuned.levers, tuned.compiles = search.gains, state.compiles
+    store.carry_over(units, (units[index] for index in baseline.state.prepared))
+    old = _old_result(baseline)
+    tuned = Tuned(project, plain, old, old, store.path if old.entries else None, notes=baseline.notes)
+    if store.unseen:
+        tuned.notes.append(
+            f"The plan keeps its entries for {store.unseen} files that this build did not compile."
+            " What they save is not counted here."
+        )
     return tuned
 
 
-def _sizes_on_disk(project: Project) -> dict[str, int]:
-    sizes = {}
-    for program in project.programs:
-        try:
-            sizes[program.output] = read_elf(program.output).stored_size()
-        except SubozError:
-            continue  # the build has moved it, or made it into something else
-    return sizes
+def _old_result(baseline: Baseline) -> Confirmed:
+    """The result to beat: the old plan's, unless edits have made it unsafe, unlinkable or no gain."""
+    plain, trials = baseline.confirmer.plain, {i: built.modelled for i, built in baseline.replayed.items()}
+    if trials and not baseline.state.model(Outcome([], trials=trials)).faults:
+        with suppress(LinkError):
+            old = baseline.confirmer.measure(baseline.replayed)
+            return old if old.size < plain.size else plain
+    return plain
 
 
-def _rebuild(
+def _search(
     tuned: Tuned,
-    command: Sequence[str],
-    check: str | None,
+    baseline: Baseline,
     store: PlanStore,
-    scratch: Guard,
-    built: dict[str, int],
+    search: Search,
+    started: float,
+    report: Callable[[Progress], None],
 ) -> None:
-    """Have the user's own command build from the plan, check the result, and publish the plan."""
+    state, deadline = baseline.state, search.deadline
+    confirming, confirmed_at, confirmed_state = 0.0, 0.0, state.plain
 
-    def reject(cause: str, fix: str) -> SubozError:
-        store.restore()
-        run_build(command, Path(scratch.path("restored")), store.text([]).partition(b"\n")[0])
-        return SubozError(f"{cause}, so the plan is unchanged and the project was rebuilt plainly", fix)
-
-    folder = Path(scratch.path("tuned"))
-    if run_build(command, folder, store.text(tuned.best.entries)):
-        raise reject(
-            f"{shown(command)} fails with the tuned plan", "please report this, with the output above"
-        )
-    notes = [note for _, note in read_notes(folder) if "key" in note]
-    replayed = {note["key"] for note in notes if note["tuned"]}
-    compiled = {note["key"] for note in notes}
-    entries: list[Entry] = tuned.best.entries
-    if compiled.isdisjoint(entry.key for entry in entries):
-        if check is not None:
-            raise SubozError(
-                f"{shown(command)} did not compile again, so the check cannot run on the tuned build",
-                fix=f"{_REBUILD}; the search goes on from {store.unchecked.name}",
-            )
-        tuned.notes.append(
-            "The build was up to date, so it is still the plain one. Rebuild from clean to apply the plan."
-        )
-    else:
-        # Without a check, an entry that this build did not reach stays: the real link has confirmed it.
-        entries = [e for e in entries if e.key in replayed or (check is None and e.key not in compiled)]
-        if len(entries) < len(tuned.best.entries):
-            tuned.notes.append(
-                f"{len(tuned.best.entries) - len(entries)} files did not replay, and were dropped."
-            )
-        if all(entry.key in replayed for entry in entries):
-            sizes = tuned.best.sizes | {
-                output: size + tuned.plain.sizes[output] - built[output]
-                for output, size in _sizes_on_disk(tuned.project).items()
-                if output in built
-            }
-            tuned.best = replace(tuned.best, entries=entries, sizes=sizes)
-        if tuned.best.size > tuned.plain.size:
-            raise reject(
-                "the tuned build came out larger", "check that two plain builds give the same program"
-            )
-        if check is not None and not passes_check(check):
-            error = reject(f"the check `{check}` fails on the tuned build", "see below")
-            if passes_check(check):
-                raise SubozError(
-                    error.cause, "it passes on the plain one: look for undefined behaviour, or report this"
+    def checkpoint() -> bool:
+        """Confirm the state and save it if it is the best. False if the real tools refuse it."""
+        nonlocal confirming, confirmed_at, confirmed_state
+        if state.linked is not confirmed_state:
+            began, confirmed_state = time.time(), state.linked
+            try:
+                confirmed = baseline.confirmer.confirm()
+            except SubozError as error:
+                tuned.notes.append(
+                    f"The search stopped early, and keeps its last confirmed result: {error.cause}"
                 )
-            raise SubozError(error.cause, "it fails on the plain build too: make it pass there first")
-    store.publish(entries)
-    tuned.plan = store.path
+                return False
+            if confirmed.size < tuned.best.size:
+                curve = [*tuned.curve, (time.time() - started, confirmed.size)]
+                store.save_progress(_plan_text(replace(tuned, best=confirmed, curve=curve), store))
+                tuned.best, tuned.curve, tuned.plan = confirmed, curve, store.progress
+            confirming, confirmed_at = time.time() - began, time.time()
+            search.deadline = deadline - 1.5 * confirming
+        report(Progress("search", deadline, tuned.plain.size, tuned.plain.size - tuned.best.size))
+        return True
+
+    try:
+        if not checkpoint():
+            return
+        for _ in search.rounds():
+            if (time.time() - confirmed_at) * _CONFIRMING_SHARE >= confirming and not checkpoint():
+                return
+        checkpoint()
+    finally:
+        tuned.levers, tuned.compiles = search.gains, state.compiles
+
+
+def _finish(tuned: Tuned, baseline: Baseline, rebuild: Rebuild) -> None:
+    store = rebuild.store
+    if tuned.best.entries:
+        rebuild.verify(tuned, baseline.confirmer)
+    # With nothing to add, an old plan must still lose the entries that no longer hold or pay.
+    store.publish(
+        _plan_text(tuned, store) if tuned.best.entries or store.published.entries else store.original
+    )
+    tuned.plan = store.path if tuned.best.entries else None
+
+
+def _plan_text(tuned: Tuned, store: PlanStore) -> bytes:
+    return store.text(tuned.best.entries, store.curve(tuned.plain.size, tuned.points()))
