@@ -3,18 +3,17 @@
     python benchmarks/estimator.py fit benchmarks/training.toml SOURCES
     python benchmarks/estimator.py measure benchmarks/evaluation.toml SOURCES --compare MODEL --opt opt-22
 
-SOURCES/PACKAGE/tree holds each project's Debian source package, unpacked and prepared.
+SOURCES is the folder that the projects' Debian source packages are unpacked in.
 """
 
 import argparse
 import re
-import shlex
 import subprocess
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from projects import load
 
 from suboz.estimator.estimate import SHIPPED_MODEL, SizeEstimator, median_error
 from suboz.estimator.fit import FitSettings, fit_estimator
@@ -26,13 +25,8 @@ FLAGS = ["-DNDEBUG", "-ffunction-sections", "-fdata-sections", "-fPIC", "-fvisib
 
 
 def projects(args: argparse.Namespace) -> Iterator[tuple[str, list[Unit]]]:
-    for name, project in tomllib.loads(args.projects.read_text()).items():
-        tree = args.sources / project["package"] / "tree"
-        flags = [*FLAGS, *shlex.split(project.get("flags", "").replace("$SRC", str(tree)))]
-        files = sorted(path for pattern in project["sources"] for path in tree.glob(pattern))
-        if not files:
-            raise SystemExit(f"{tree} does not hold the sources of {name}")
-        yield name, [Unit(path, flags) for path in files if not any(map(path.match, project.get("skip", [])))]
+    for project in load(args.projects, args.sources):
+        yield project.name, [Unit(path, [*FLAGS, *project.flags]) for path in project.files]
 
 
 def fit(args: argparse.Namespace) -> None:

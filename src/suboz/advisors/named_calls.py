@@ -21,7 +21,9 @@ LAST_CALL_BONUS = 15000  # what LLVM takes off the cost of the only call to a lo
 _MINSIZE_THRESHOLD = 5
 _NEVER = 1 << 20
 
-_REMARK = re.compile(rb"'([^'\n]*)' not inlined into '([^'\n]*)' because [^(\n]*\(cost=(-?\d+)?")
+_REMARK = re.compile(
+    rb"'([^'\n]*)' not inlined into '([^'\n]*)' because [^(\n]*\(cost=(?:(-?\d+), threshold=(-)?)?"
+)
 
 
 class Call(NamedTuple):
@@ -29,11 +31,7 @@ class Call(NamedTuple):
     callee: str
     ordinal: int  # how many questions about the same pair came before
     cost: int  # LLVM's estimate of what inlining adds: 5 an instruction
-
-    @property
-    def is_cheap(self) -> bool:
-        """What LLVM nearly always decides at -Oz."""
-        return self.cost < _MINSIZE_THRESHOLD
+    is_cheap: bool  # what LLVM nearly always decides at -Oz
 
 
 def answer_by_name(
@@ -50,9 +48,9 @@ def answer_by_name(
         # Earlier remarks are about calls that LLVM settled without asking.
         remark = _REMARK.search(printed, printed.rfind(b"\n", 0, printed.rfind(b" not inlined into ")) + 1)
         if default_feature and question[default_feature]:
-            callee, caller, cost = b"", b"", b"-1"
+            callee, caller, cost, may_grow = b"", b"", b"-1", b"-"
         elif remark:
-            callee, caller, cost = remark.groups()
+            callee, caller, cost, may_grow = remark.groups()  # our negative threshold, or else 0
         else:
             raise SubozError("the compiler did not name a call that it asked about", fix="use clang 17 to 22")
         call = Call(
@@ -60,6 +58,7 @@ def answer_by_name(
             callee.decode(errors="surrogateescape"),
             seen[caller, callee],
             int(cost) if cost else _NEVER,
+            bool(may_grow) and int(cost) < _MINSIZE_THRESHOLD,
         )
         seen[caller, callee] += 1
         decision = decide(call)

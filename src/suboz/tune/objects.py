@@ -254,7 +254,9 @@ def _share_outlined(drafts: list[_Draft]) -> None:
     outlined = {draft.key: draft for draft in drafts if draft.key.startswith(_OUTLINED)}
     if not outlined:
         return
-    uses = Counter(ref for draft in drafts if draft.key not in outlined for ref in draft.refs if ref in outlined)
+    uses = Counter(
+        ref for draft in drafts if draft.key not in outlined for ref in draft.refs if ref in outlined
+    )
     keys = {key: key.replace(name_of(key), f"{_OUTLINED}{draft.fold:x}") for key, draft in outlined.items()}
     for draft in drafts:
         if draft.key not in outlined:

@@ -31,6 +31,7 @@ from suboz.tune.unit import (
     try_entry,
 )
 
+_GUESSABLE_BYTES = 200_000  # in a file this small our guess at LLVM's rule is usually exact, and saves a run
 _BITCODE_MAGIC = b"BC\xc0\xde"
 # Our pipeline runs without the summary that control-flow integrity and devirtualisation work from.
 _NEEDS_LTO_SUMMARY = ("@llvm.type.test", "@llvm.public.type.test", "@llvm.type.checked.load")
@@ -47,7 +48,7 @@ class Prepared:
 
 
 def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> Prepared:
-    request = Request(unit, {}, deadline, keep=True)
+    request = Request(unit, {}, deadline, renumber=unit.can_skip_passes, keep=True)
     time_left(start_by)
     texts = _ir_texts(unit, deadline)
     functions = {name: function for text in texts for name, function in read_functions(text).items()}
@@ -76,8 +77,8 @@ def plain_pieces(unit: Unit) -> Pieces:
 
 def _as_llvm_decides(request: Request) -> Trial:
     unit = request.unit
-    if "-Os" not in unit.flags and unit.has_sections:
-        trial = try_choices(request)  # our guess at LLVM's rule is usually exact, which saves a compile
+    if "-Os" not in unit.flags and unit.has_sections and os.path.getsize(unit.bitcode) < _GUESSABLE_BYTES:
+        trial = try_choices(request)
         if trial.entry.code == code_digest([read_elf(unit.plain_object)]):
             return trial
     entry = Entry(unit.kind, unit.key, unit.label)

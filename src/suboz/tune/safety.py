@@ -63,7 +63,9 @@ class Safety:
         self.bare_metal = {unit.index for unit in units if is_bare_metal(unit)}
         self._depths = _stack_depths(linked.pieces) if self.bare_metal else {}
 
-    def faults(self, units: Sequence[Pieces], changed: Iterable[int], before: Linked, linked: Linked) -> set[str]:
+    def faults(
+        self, units: Sequence[Pieces], changed: Iterable[int], before: Linked, linked: Linked
+    ) -> set[str]:
         """The keys of functions to blame if these objects could fail to link or to run."""
         faults = {key for key in self._lent if not any(key in pieces.by_key for pieces in units)}
         for index in changed:
@@ -101,7 +103,9 @@ class Safety:
 
         chains = reachable(over, deepest_callees)
         grown = {key for key in chains if key in before and pieces[key].frame > before[key].frame}
-        calling_more = {key for key in chains if key in before and not set(pieces[key].refs) <= set(before[key].refs)}
+        calling_more = {
+            key for key in chains if key in before and not set(pieces[key].refs) <= set(before[key].refs)
+        }
         return grown | calling_more or chains
 
 

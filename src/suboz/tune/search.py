@@ -22,9 +22,9 @@ _BATCHES, _OPENING_BATCHES = 6, 4
 _ROUNDS = 10  # that the budget is cut into, at least
 _LEAST_GAIN = 0.5
 _COMBINING_TRIES = 5
-# Late skips make every other experiment cost two compiles, so they wait for the last part of the budget:
-# this share of it, or the time to compile everything this often if that is less.
-_LATE_SHARE, _LATE_COMPILES = 0.3, 25
+# Late skips make every other experiment cost two compiles, so they wait until a round saves less than
+# _SLOW_PROGRESS of the size, or until only _LATE_SHARE of the budget is left, or _LATE_COMPILES if less.
+_SLOW_PROGRESS, _LATE_SHARE, _LATE_COMPILES = 0.002, 0.35, 40
 # From then on, a round holds only experiments whose compiles cost alike.
 _FAMILIES = {
     Shift.BACKEND: (Shift.BACKEND,),
@@ -57,8 +57,10 @@ class Search:
                 len(window) < len(self._queue) and time.time() < self.deadline - self._budget / 2
             )
             if planned.batches:
-                idle = 0
+                idle, size = 0, self.state.linked.size
                 self._run(planned)
+                is_full = len(window) == len(self._queue) and len(planned.batches) >= _BATCHES
+                self._is_late |= is_full and self.state.linked.size > size * (1 - _SLOW_PROGRESS)
                 yield
             elif self._is_late:
                 idle += len(window)

@@ -15,7 +15,7 @@ from suboz.tune.batches import by_unit
 from suboz.tune.experiment import Experiment, Shift, changed
 from suboz.tune.image import Image, Linked, link
 from suboz.tune.objects import Pieces, name_of
-from suboz.tune.plan import COMPILE, THIN_LTO
+from suboz.tune.plan import COMPILE
 from suboz.tune.prepare import Prepared
 from suboz.tune.safety import Safety
 from suboz.tune.survey import Survey, UnitView
@@ -67,7 +67,7 @@ class State:
             self.trials[i].pieces if i in self.trials else pieces for i, pieces in enumerate(plain)
         ]
         self.linked = link(images, self.pieces)
-        self.seconds = {index: trial.seconds for index, trial in self.trials.items()}
+        self.seconds = {i: t.seconds / (_LOGGING_COST if t.schedule else 1) for i, t in self.trials.items()}
         self.compiles = 0
         self._roots = frozenset[str]().union(*(image.roots for image in images))
         options = {compiler: probe([compiler]).options for compiler in {units[i].compiler for i in prepared}}
@@ -114,14 +114,11 @@ class State:
             backend = self._backends.get(unit)
             return backend.seconds / _LOGGING_COST if backend else self.seconds[unit] * _BACKEND_COST
         has_late_skips = unit in self._has_late_skips
-        is_logged = self._can_log(unit) and (
+        is_logged = self.units[unit].can_skip_passes and (
             keep or shift == Shift.SELDOM or (has_late_skips and shift > Shift.NONE)
         )
         runs = 2 if has_late_skips and shift == Shift.USUALLY else 1
         return self.seconds[unit] * runs * (_LOGGING_COST if is_logged else 1)
-
-    def _can_log(self, unit: int) -> bool:
-        return "opt-bisect" in self._options[unit] and self.units[unit].kind != THIN_LTO
 
     def request(self, unit: int, choices: Choices, shift: Shift, deadline: float, keep: bool) -> Request:
         runs = skipped_runs(choices)
@@ -134,7 +131,9 @@ class State:
         early = [run for run in runs if run[1:] in EARLY_PASSES]
         # Stale numbers would skip other passes, some of which LLVM cannot do without.
         guess = numbers_of(early if shift == Shift.USUALLY else runs, self.trials[unit].schedule or {})
-        renumber = self._can_log(unit) and (keep or (shift > Shift.NONE and len(early) < len(runs)))
+        renumber = self.units[unit].can_skip_passes and (
+            keep or (shift > Shift.NONE and len(early) < len(runs))
+        )
         return Request(self.units[unit], choices, deadline, tuple(guess), renumber, keep, limit=limit)
 
     def make_backends(self, units: Iterable[int], deadline: float) -> None:

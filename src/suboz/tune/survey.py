@@ -12,15 +12,8 @@ from suboz.tune.objects import name_of
 from suboz.tune.plan import is_plain_name
 from suboz.tune.prepare import Prepared
 from suboz.tune.safety import Limits, Safety, function_key
-from suboz.tune.table import AARCH64, ARM, RISCV, X86
+from suboz.tune.table import family_of
 from suboz.tune.unit import Choices, Trial, Unit
-
-_FAMILIES = {
-    X86: ("x86", "i386", "i486", "i586", "i686"),
-    AARCH64: ("aarch64", "arm64"),
-    ARM: ("arm", "thumb"),
-    RISCV: ("riscv",),
-}
 
 
 @dataclass
@@ -36,7 +29,7 @@ class UnitView:
 
     @cached_property
     def family(self) -> str:
-        return next((name for name, starts in _FAMILIES.items() if self.unit.target.startswith(starts)), "")
+        return family_of(self.unit.target)
 
     def key(self, name: str) -> str:
         return function_key(self.unit, self.prepared, name)

@@ -6,6 +6,16 @@ training projects. It only orders the search. Released names keep their meaning.
 """
 
 X86, ARM, AARCH64, RISCV = "x86", "arm", "aarch64", "riscv"
+_FAMILIES = {
+    X86: ("x86", "i386", "i486", "i586", "i686"),
+    AARCH64: ("aarch64", "arm64"),
+    ARM: ("arm", "thumb"),
+    RISCV: ("riscv",),
+}
+
+
+def family_of(triple: str) -> str:
+    return next((family for family, starts in _FAMILIES.items() if triple.startswith(starts)), "")
 
 
 class Choice:

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from suboz.advisors.inline import DefaultInlining, InlineSession
@@ -17,6 +18,7 @@ from suboz.compiler.elf import Elf, code_digest
 from suboz.compiler.host import CompilerTimeoutError, Session
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.passes import Run, Schedule, numbers_of, read_schedule
+from suboz.compiler.probe import probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 from suboz.tune.flags import OBJECT_NAME, flags_for, lto_objects
@@ -59,6 +61,11 @@ class Unit:
             for flag in SECTION_FLAGS
         )
 
+    @cached_property
+    def can_skip_passes(self) -> bool:
+        """ThinLTO's threads share the counter that numbers the passes."""
+        return self.kind != THIN_LTO and "opt-bisect" in probe([self.compiler]).options
+
     def argv(self, guard: Guard, extra: list[str]) -> list[str]:
         if self.link:
             return self.link.argv(guard, guard.path(IMAGE_NAME), {}, extra)
@@ -98,6 +105,10 @@ class TrialError(SubozError):
     """The compiler failed under these choices."""
 
 
+class UnsettledError(TrialError):
+    """Skipping these passes keeps changing their own numbers."""
+
+
 def time_left(deadline: float, limit: float = math.inf) -> float:
     left = deadline - time.time()
     if left <= 0:
@@ -128,14 +139,16 @@ def try_choices(request: Request) -> Trial:
                 trial if request.keep else Trial(trial.pieces, trial.seconds, trial.warnings, Entry("", ""))
             )
         entry.skips = numbers
-    raise TrialError("the numbers of LLVM's passes did not settle", fix="skip fewer passes")
+    raise UnsettledError("the numbers of LLVM's passes did not settle", fix="skip fewer passes")
 
 
 def try_entry(request: Request, entry: Entry) -> tuple[Trial, Choices]:
     """Compile as a plan's entry says, and work out the choices, by name, that amount to the same."""
     decisions = iter(entry.decisions)
     trial = _compile(
-        request._replace(renumber=bool(entry.skips)), entry, lambda _: next(decisions, "") == "1"
+        request._replace(renumber=request.renumber or bool(entry.skips)),
+        entry,
+        lambda _: next(decisions, "") == "1",
     )
     choices = named_choices(entry)
     skipped = set(entry.skips)
@@ -204,5 +217,5 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
     entry.decisions = "".join(["01"[decision] for _, decision in calls])
     pieces = read_pieces(objects, unit.index, is_lto=unit.kind != COMPILE)
     schedule = read_schedule(finished.stderr, _SKIPPABLE_NAMES) if request.renumber else None
-    warnings = finished.stderr.count(b" warning: ")
+    warnings = finished.stderr.count(b"warning: ")
     return Trial(pieces, time.monotonic() - started, warnings, entry, calls, schedule, output)

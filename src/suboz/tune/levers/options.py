@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from suboz.tune.experiment import Experiment, Shift
-from suboz.tune.levers.skips import can_skip
 from suboz.tune.survey import Survey
 from suboz.tune.table import ALL_OPTIONS, OPTIONS
 from suboz.tune.unit import OPTION
@@ -13,7 +12,7 @@ def propose(survey: Survey) -> Iterator[Experiment]:
     for view in survey.views:
         writes, code, index = frozenset(view.live), sum(view.live.values()), view.unit.index
         given = " ".join(view.unit.flags)
-        for name, option in (OPTIONS if can_skip(view) else ALL_OPTIONS).items():
+        for name, option in (OPTIONS if view.unit.can_skip_passes else ALL_OPTIONS).items():
             is_usable = option.suits(view.family) and option.group.lstrip("-") in view.llvm_options
             if writes and is_usable and option.group not in given:
                 key = OPTION, option.group

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 from suboz.tune.experiment import Experiment, Shift
-from suboz.tune.plan import THIN_LTO
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import EARLY_PASSES, MACHINE_PASSES, MIDDLE_PASSES, PREPARE_PASS
 from suboz.tune.unit import SKIP
@@ -11,10 +10,6 @@ from suboz.tune.unit import SKIP
 # Skipping a middle pass now and then changes how many loops there are, and so the numbers after it.
 # Each such function costs one more compile, and a large unit would have too many.
 _MOST_FUNCTIONS_FOR_MIDDLE = 300
-
-
-def can_skip(view: UnitView) -> bool:
-    return "opt-bisect" in view.llvm_options and view.unit.kind != THIN_LTO  # whose threads share the counter
 
 
 def propose_early(survey: Survey) -> Iterator[Experiment]:

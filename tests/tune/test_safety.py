@@ -1,0 +1,192 @@
+"""Code that builds, or works, only as LLVM compiles it by default."""
+
+import platform
+
+import pytest
+from projects import C_FILES, SIZE_FLAGS, run, write_files, write_project
+from searching import outcome_of, state_of
+
+from suboz.compiler.elf import read_elf
+from suboz.tune.levers import inlining, settings, skips
+from suboz.tune.objects import name_of
+from suboz.tune.table import FRAME_POINTER, NO_TAIL_CALLS, PREPARE_PASS
+from suboz.tune.unit import CALL
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 only")
+THUMB = ("--target=thumbv7em-none-eabi", "-mcpu=cortex-m4")
+
+
+def library(folder, clang, text, *flags, name="code.c"):
+    write_files(
+        folder, {name: text, "build.sh": f"suboz-cc {clang} {' '.join(SIZE_FLAGS + flags)} -c {name}"}
+    )
+    return state_of(folder)[0]
+
+
+def all_flipped(state, callee):
+    changes = {(CALL, *call[:3]): not was for call, was in state.trials[0].calls if call.callee == callee}
+    assert changes
+    return outcome_of(state, changes)
+
+
+def proposed_callees(state):
+    return {name_of(key) for experiment in inlining.propose(state.survey([0])) for key in experiment.reads}
+
+
+NAMED_SECTIONS = """
+void sink(int);
+static inline void poll(int x) { sink(x); }
+void log_it(int x) { sink(x); sink(x + 1); sink(x + 2); }
+__attribute__((section(".ramfunc"))) void erase(int x) { poll(x); log_it(x); poll(3); }
+void other(int x) { sink(x); sink(x * 3); sink(9); }
+void update(int x) { erase(x); other(x); sink(0); }
+"""
+
+
+def test_calls_into_and_out_of_a_named_section_are_not_searched(each_clang, tmp_path):
+    assert proposed_callees(library(tmp_path, each_clang, NAMED_SECTIONS)) == {"other"}
+
+
+@pytest.mark.parametrize("callee", ["poll", "log_it"])
+def test_a_change_to_what_a_named_section_calls_is_a_fault(clang, tmp_path, callee):
+    assert "erase" in all_flipped(library(tmp_path, clang, NAMED_SECTIONS), callee).faults
+
+
+def test_a_c99_inline_with_no_definition_stays_inlined(each_clang, tmp_path):
+    state = library(
+        tmp_path, each_clang, "inline int twice(int x) { return 2 * x; }\nint f(int x) { return twice(x); }"
+    )
+    assert proposed_callees(state) == set()
+    assert "twice" in all_flipped(state, "twice").faults
+
+
+def test_a_call_that_inlining_removes_must_stay_removed(clang, tmp_path):
+    text = """
+    void bad_size(void);
+    static inline int width(int size) { if (!__builtin_constant_p(size)) bad_size(); return size * 8; }
+    int f(void) { return width(4); }
+    int g(void) { return width(2); }
+    """
+    assert "bad_size" in all_flipped(library(tmp_path, clang, text), "width").faults
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '__asm__ volatile("" :: "i"(n));',
+        "if (n > 9) never();",
+        "keep = __builtin_return_address(0);",
+    ],
+)
+def test_helpers_that_depend_on_inlining_are_not_searched(clang, tmp_path, body):
+    text = f"""
+    void never(void) __attribute__((error("too large")));
+    void *keep;
+    static inline void helper(int n) {{ {body} }}
+    static inline void wrapper(int n) {{ helper(n); }}
+    void f(void) {{ wrapper(1); }}
+    void g(void) {{ wrapper(2); }}
+    """
+    assert proposed_callees(library(tmp_path, clang, text)) == set()
+
+
+def test_a_compile_that_fails_or_warns_is_not_accepted(clang, tmp_path):
+    text = """
+    void rare(void) __attribute__((warning("not folded")));
+    static inline void helper(int n) { if (n == 2) rare(); }
+    static inline void operand(int n) { __asm__ volatile("" :: "i"(n)); }
+    void f(void) { helper(1); operand(1); rare(); }
+    void g(void) { helper(3); operand(2); }
+    """
+    state = library(tmp_path, clang, text)
+    assert all_flipped(state, "helper").failed
+    assert all_flipped(state, "operand").failed
+
+
+def test_a_template_that_another_file_links_against_stays(clang, tmp_path):
+    files = {
+        "a.cpp": "void sink(int);\ntemplate <class T> void f(T x) { sink(x); sink(x + 1); sink(2); }\n"
+        "void a(int x) { f(x); sink(1); }",
+        "main.cpp": "template <class T> void f(T);\nvoid a(int);\nvoid sink(int) {}\nint main() { a(1); f(2); }",
+    }
+    write_project(tmp_path, clang, files)
+    assert "_Z1fIiEvT_" in all_flipped(state_of(tmp_path)[0], "_Z1fIiEvT_").faults
+
+
+def test_bare_metal_stacks_may_not_deepen(clang, tmp_path):
+    text = """
+    void fill(char *);
+    void wide(void) { char buffer[400]; fill(buffer); fill(buffer + 1); }
+    __attribute__((noinline)) void deep(void) { char buffer[400]; fill(buffer); }
+    void small(void) { fill(0); fill(0); fill(0); }
+    void task(void) { wide(); deep(); small(); fill(0); }
+    """
+    state = library(tmp_path, clang, text, *THUMB)
+    assert all_flipped(state, "wide").faults == {"task"}
+    assert all_flipped(state, "small").is_sound
+
+
+def test_a_recursive_frame_may_not_swell(clang, tmp_path):
+    text = """
+    void fill(char *);
+    void leaf(void) { char buffer[900]; fill(buffer); fill(buffer + 1); }
+    void (*again)(int);
+    void walk(int n) { if (n) again(n - 1); leaf(); fill(0); }
+    void start(void) { again = walk; }
+    """
+    assert all_flipped(library(tmp_path, clang, text), "leaf").faults == {"walk"}
+
+
+def test_functions_that_may_recurse_keep_their_tail_calls(clang, tmp_path):
+    text = """
+    typedef int handler(const char *);
+    extern handler *table[];
+    int finish(const char *);
+    int step(const char *code) { return table[*code](code + 1); }
+    handler *table[] = {step};
+    int once(const char *code) { return finish(code + 1); }
+    """
+    survey = library(tmp_path, clang, text).survey([0])
+    experiments = [*settings.propose(survey), *skips.propose_late(survey)]
+    assert {key for e in experiments if e.kind in (NO_TAIL_CALLS, PREPARE_PASS) for key in e.writes} == {
+        "once"
+    }
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("flags", "statement", "is_offered"),
+    [
+        ((), "", True),
+        (("-fomit-frame-pointer",), "", False),
+        (("-fno-omit-frame-pointer",), "", False),
+        ((), '__asm__ volatile("" ::: "rbp");', False),
+    ],
+)
+def test_frame_pointers_are_left_to_a_user_who_cares(clang, tmp_path, flags, statement, is_offered):
+    state = library(
+        tmp_path, clang, f"void sink(int);\nvoid f(int x) {{ {statement} sink(x); sink(x); }}", *flags
+    )
+    assert any(e.kind == FRAME_POINTER for e in settings.propose(state.survey([0]))) == is_offered
+
+
+def test_a_project_full_of_traps_is_still_tuned(each_clang, tmp_path):
+    traps = """
+    void bad_size(void);
+    inline int twice(int x) { return 2 * x; }
+    static inline int width(int size) { if (!__builtin_constant_p(size)) bad_size(); return size * 8; }
+    static inline void operand(int n) { __asm__ volatile("" :: "i"(n)); }
+    void emit(int);
+    void label(void) { __asm__ volatile("only_once:"); emit(1); emit(2); }
+    __attribute__((section(".ramfunc"), used)) int erase(int x) { emit(twice(x)); return width(2); }
+    __attribute__((used, retain)) int traps(int x) { operand(1); operand(2); label(); return width(4) + erase(x); }
+    """
+    project = write_project(tmp_path, each_clang, C_FILES | {"traps.c": traps})
+    project.build_plainly()
+    expected, size = project.output(), project.size()
+    project.tune()
+    assert project.output() == expected
+    assert project.size() < size
+    placed = [s for s in read_elf(str(tmp_path / "traps.o")).sections if s.name == ".ramfunc"]
+    assert len(placed) == 1
+    assert run(["sh", "build.sh"], tmp_path).stderr == ""
