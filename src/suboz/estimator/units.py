@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from suboz.compiler.command import LANGUAGES, NO_OPTIMISER
 from suboz.compiler.elf import Elf
 from suboz.compiler.host import run
 from suboz.compiler.process import Guard
@@ -18,10 +19,9 @@ from suboz.estimator.ir import Module, parse_ir
 from suboz.estimator.samples import Samples
 
 MAX_IR_BYTES = 1 << 30
-IR_SUFFIXES = (".ll", ".bc")
-SOURCE_SUFFIXES = (".c", ".i", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".CXX", ".ii")
+IR_SUFFIXES = tuple(suffix for suffix, language in LANGUAGES.items() if language == "ir")
+SOURCE_SUFFIXES = tuple(sorted(LANGUAGES.keys() - IR_SUFFIXES, key=str.swapcase))
 
-_NO_PASSES = ["-Xclang", "-disable-llvm-passes"]
 _LAST_FLAGS = ["-Qunused-arguments", "-fno-lto", "-g0", "-Wno-error", "-fno-crash-diagnostics"]
 _EMIT_IR = ["-S", "-emit-llvm"]
 _LINKED_TRIPLE = re.compile(r"different target triples: '.*' is '(\S+)' whereas")
@@ -62,7 +62,7 @@ def read_samples(unit: Unit, *, measure: bool = False, clang: str | None = None)
         module = parse_ir(text, f"the optimised IR of {unit.path}")
     if not (measure and module.functions):
         return Samples.of(module)
-    code = compiler.compile_ir(text, module.triple, ["-c", *_NO_PASSES])
+    code = compiler.compile_ir(text, module.triple, ["-c", *NO_OPTIMISER])
     return Samples.of(module, Elf(code, f"the object for {module.triple}").function_sizes())
 
 
@@ -103,7 +103,7 @@ class _Compiler:
         """Bitcode or text, as clang prints it."""
         with Guard() as guard:
             path = guard.write(Path(self._unit.path).name, data)
-            printing = [*_EMIT_IR, *_NO_PASSES, "-x", "ir", path]
+            printing = [*_EMIT_IR, *NO_OPTIMISER, "-x", "ir", path]
             text, diagnostics = self.compile([], printing)
             if "-Woverride-module" in diagnostics:
                 text, _ = self.compile(_target(self._own_triple(path, data)), printing)
@@ -113,7 +113,7 @@ class _Compiler:
         """clang replaces a module's target with its own. It names that of bitcode only when linking it."""
         if path.endswith(".bc"):
             linking = ["-Xclang", "-mlink-bitcode-file", "-Xclang", path, "-x", "c", os.devnull]
-            found = _LINKED_TRIPLE.search(self.compile([], [*_EMIT_IR, *_NO_PASSES, *linking])[1])
+            found = _LINKED_TRIPLE.search(self.compile([], [*_EMIT_IR, *NO_OPTIMISER, *linking])[1])
         else:
             found = re.search(r'target triple = "(.*)"', _decode(data))
         return found[1] if found else ""

@@ -11,14 +11,15 @@ from suboz.compiler.process import Guard
 from suboz.tune.flags import flags_for, lto_objects
 from suboz.tune.plan import COMPILE, THIN_LTO, Entry
 
+# Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.
+COMPILE_CPU_SECONDS, _LINK_CPU_SECONDS = 60, 600
 # ThinLTO's modules each look for every function, and say which they lack.
 _NOISE = b"Function in CSV file at line "
 
 
 def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, bytes] | None:
     """Run `command` as `entry` says. Return its output and errors, or None if it must run again plainly."""
-    # Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.
-    cpu_seconds = 600 if entry.kind != COMPILE else 60
+    cpu_seconds = COMPILE_CPU_SECONDS if entry.kind == COMPILE else _LINK_CPU_SECONDS
     cpu_seconds += (len(entry.decisions) + len(entry.settings)) // 10
     with Guard(unfinished=(command.output,)) as guard:
         options = [] if entry.kind == THIN_LTO else replay_inlining(guard.path("inline"), entry.decisions)
