@@ -176,3 +176,15 @@ def write_project(
     lines = ["set -e", *(f"${{LAUNCHER-suboz-cc}} {shlex.join([compiler, *words])}" for words in commands)]
     write_files(folder, {**files, "build.sh": "\n".join([*lines, ""])})
     return Project(folder, compiler, tuple(flags))
+
+
+def write_script(path: Path, text: str) -> str:
+    """A shell script, such as a stand-in compiler that injects a fault."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n", encoding="utf-8")
+    path.chmod(0o700)
+    return str(path)
+
+
+def first_on_path(*folders: Path) -> dict[str, str]:
+    return {"PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]])}

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from projects import OUTPUT, run, write_project
+
 from suboz.compiler.archive import is_archive, read_members, write_archive
 
 NAMES = st.text("ab. é-0#", min_size=1, max_size=40).map(str.encode)

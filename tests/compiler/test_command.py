@@ -4,8 +4,8 @@ import os
 import shlex
 
 import pytest
-
 from projects import run
+
 from suboz.compiler.command import Compile, Declined, Link, classify
 
 NO_OBJECT, STREAM = "does not write an object", "probe or a stream"

@@ -4,8 +4,8 @@ import shlex
 import subprocess
 
 import pytest
-
 from projects import files_in, run, write_project
+
 from suboz.compiler.archive import write_archive
 from suboz.compiler.command import classify
 from suboz.compiler.elf import read_elf

@@ -6,8 +6,8 @@ import re
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-
 from projects import run
+
 from suboz.compiler import response
 from suboz.compiler.response import expand_responses, join_response, split_response
 

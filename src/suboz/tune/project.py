@@ -14,11 +14,19 @@ from suboz.compiler.probe import probe
 from suboz.errors import SubozError
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO
 from suboz.tune.program import Program, find_units
-from suboz.tune.record import NOT_CLANG
+from suboz.tune.record import NOT_CLANG, NOT_ELF
 from suboz.tune.unit import Unit
 
 OUTSIDE = ".../"  # starts the label of a file that is not under the plan's folder
 _OWN_LTO_SETTINGS = ("lto-newpm", "lto-O", "lto-partitions", "thinlto-", "plugin-opt", "mllvm", "lto-emit")
+_NO_LTO_LINK = "it is for LTO, and no link with -flto went through suboz-cc"
+_USUAL_CURE = "compile each file with clang 17 or later, -c and -Oz, in a command that rebuilds everything"
+_CURES = {
+    _NO_LTO_LINK: "link through suboz-cc too, with -flto; in CMake, set CMAKE_<LANG>_LINKER_LAUNCHER",
+    NOT_ELF: "only ELF targets can be tuned; for others, build without suboz",
+    COMPILES_AND_LINKS: "compile each source with -c, then link, as in"
+    " `suboz-cc clang -Oz -c a.c && suboz-cc clang a.o -o a`",
+}
 
 
 @dataclass
@@ -95,7 +103,7 @@ def load_project(folder: Path, home: Path) -> Project:
             project.units.append(Unit(index, kind, note["key"], label, *where, link=private))
             project.programs.append(Program(label, output, private, units=(index,), is_lto=True))
     if lto_levels and not any(link.lto for link, _ in links.values()):
-        project.left_alone["it is for LTO, and no link with -flto went through suboz-cc"] += 1
+        project.left_alone[_NO_LTO_LINK] += 1
     if not project.units:
         raise _nothing_to_tune(project, had_compiles=len(notes) > len(links))
     return project
@@ -157,9 +165,7 @@ def _nothing_to_tune(project: Project, had_compiles: bool) -> SubozError:
             fix="set CC='suboz-cc clang' and CXX='suboz-cc clang++', and give a command that rebuilds"
             " everything, such as `make -B` or `cmake --build build --clean-first`",
         )
-    fix = "compile each file with clang 17 or later, -c and -Oz, in a command that rebuilds everything"
-    if COMPILES_AND_LINKS in project.left_alone:
-        fix = "compile each source with -c, then link: `suboz-cc clang -Oz -c a.c && suboz-cc clang a.o -o a`"
+    fix = next((cure for why, cure in _CURES.items() if why in project.left_alone), _USUAL_CURE)
     reasons = "; ".join(f"{count} because {why}" for why, count in project.left_alone.most_common())
     return SubozError(
         f"the build has no compile at -Oz or -Os that can be tuned. Commands left alone: {reasons}", fix

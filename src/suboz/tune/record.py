@@ -15,6 +15,7 @@ from suboz.tune.plan import key_of
 
 CANDIDATE = "candidate.plan"  # if the folder has one, the build replays it and keeps no bitcode
 NOT_CLANG = "its compiler is not clang 17 or later"
+NOT_ELF = "its object is not ELF"
 _FRONT_END_ONLY = ["-emit-llvm", "-w", *NO_OPTIMISER, *KEEP_USE_ORDER]
 
 
@@ -45,7 +46,7 @@ def _keep_files(command: Compile, base: str) -> dict[str, object]:
     with open(command.output, "rb") as file:
         data = file.read()
     if not data.startswith(MAGIC):
-        return {"declined": "its object is not ELF"}
+        return {"declined": NOT_ELF}
     elf = Elf(data)
     if any(section.name == ".comment" and b"GCC: " in elf.contents(section) for section in elf.sections):
         return {"declined": NOT_CLANG}
