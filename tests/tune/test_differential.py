@@ -68,7 +68,8 @@ int main() {
     auto owned = std::make_unique<Noisy>(x);
     Numbers source = numbers(x + 1);
     int sum = 0;
-    for (source.handle.resume(); !source.handle.done(); source.handle.resume()) sum += source.handle.promise().value;
+    for (source.handle.resume(); !source.handle.done(); source.handle.resume())
+      sum += source.handle.promise().value;
     if (source.handle.promise().error) std::rethrow_exception(source.handle.promise().error);
     return sum;
   }};

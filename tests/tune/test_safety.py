@@ -9,7 +9,7 @@ from searching import outcome_of, state_of
 from suboz.compiler.elf import read_elf
 from suboz.tune.levers import inlining, settings, skips
 from suboz.tune.objects import name_of
-from suboz.tune.table import FRAME_POINTER, NO_TAIL_CALLS, PREPARE_PASS
+from suboz.tune.table import FRAME_POINTER
 from suboz.tune.unit import CALL
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 only")
@@ -107,7 +107,8 @@ def test_a_template_that_another_file_links_against_stays(clang, tmp_path):
     files = {
         "a.cpp": "void sink(int);\ntemplate <class T> void f(T x) { sink(x); sink(x + 1); sink(2); }\n"
         "void a(int x) { f(x); sink(1); }",
-        "main.cpp": "template <class T> void f(T);\nvoid a(int);\nvoid sink(int) {}\nint main() { a(1); f(2); }",
+        "main.cpp": "template <class T> void f(T);\nvoid a(int);\n"
+        "void sink(int) {}\nint main() { a(1); f(2); }",
     }
     write_project(tmp_path, clang, files)
     assert "_Z1fIiEvT_" in all_flipped(state_of(tmp_path)[0], "_Z1fIiEvT_").faults
@@ -137,20 +138,20 @@ def test_a_recursive_frame_may_not_swell(clang, tmp_path):
     assert all_flipped(library(tmp_path, clang, text), "leaf").faults == {"walk"}
 
 
-def test_functions_that_may_recurse_keep_their_tail_calls(clang, tmp_path):
+def test_recursion_that_llvm_runs_in_constant_stack_is_left_alone(each_clang, tmp_path):
     text = """
     typedef int handler(const char *);
     extern handler *table[];
     int finish(const char *);
-    int step(const char *code) { return table[*code](code + 1); }
+    void trace(const char *code) { char copy[8] = {*code}; finish(copy); finish(copy + 1); }
+    int step(const char *code) { trace(code); return *code ? table[*code](code + 1) : 0; }
     handler *table[] = {step};
-    int once(const char *code) { return finish(code + 1); }
+    int length(const char *code) { trace(code); return *code ? 1 + length(code + 1) : 0; }
+    int once(const char *code) { trace(code); return finish(code + 1); }
     """
-    survey = library(tmp_path, clang, text).survey([0])
-    experiments = [*settings.propose(survey), *skips.propose_late(survey)]
-    assert {key for e in experiments if e.kind in (NO_TAIL_CALLS, PREPARE_PASS) for key in e.writes} == {
-        "once"
-    }
+    survey = library(tmp_path, each_clang, text).survey([0])
+    experiments = [*settings.propose(survey), *skips.propose_late(survey), *inlining.propose(survey)]
+    assert {key for experiment in experiments for key in experiment.writes} == {"once", "trace"}
 
 
 @on_x86
@@ -179,7 +180,8 @@ def test_a_project_full_of_traps_is_still_tuned(each_clang, tmp_path):
     void emit(int);
     void label(void) { __asm__ volatile("only_once:"); emit(1); emit(2); }
     __attribute__((section(".ramfunc"), used)) int erase(int x) { emit(twice(x)); return width(2); }
-    __attribute__((used, retain)) int traps(int x) { operand(1); operand(2); label(); return width(4) + erase(x); }
+    __attribute__((used, retain))
+    int traps(int x) { operand(1); operand(2); label(); return width(4) + erase(x); }
     """
     project = write_project(tmp_path, each_clang, C_FILES | {"traps.c": traps})
     project.build_plainly()

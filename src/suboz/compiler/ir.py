@@ -16,6 +16,12 @@ _CONSTANT_OPERAND = re.compile(r"(?:^|,)[^,{~=]*[inI-PSsXe]")
 _READS_ITS_FRAME = re.compile(
     r"llvm\.(returnaddress|frameaddress|addressofreturnaddress|sponentry|eh\.dwarf)"
 )
+_NO_CODE = r"(?:.*(?:#dbg_|@llvm\.(?:dbg|lifetime)\.| = phi ).*\n)*"
+_TAIL_CALL = re.compile(
+    rf"tail call [^@\n]*(?:{_NAME}|%[-\w$.]+)\(.*\n{_NO_CODE}  (?:ret |br label %([-\w$.]+))"
+)
+_RETURN_BLOCK = re.compile(rf"^([-\w$.]+):.*\n{_NO_CODE}  ret ", re.MULTILINE)
+ANY_POINTER = ""  # stands for the unknown target of an indirect call
 _STARTUP_SECTION = ".text.startup"  # where clang itself puts C++ initialisers
 
 
@@ -61,6 +67,20 @@ def read_functions(ir_text: str) -> dict[str, Function]:
             calls_indirectly=bool(_INDIRECT_CALL.search(body)),
         )
     return functions
+
+
+def read_tail_calls(ir_text: str) -> dict[str, set[str]]:
+    """What each function of optimised IR calls as its last act."""
+    found = {}
+    for _, name, _, body in _DEFINITION.findall(ir_text):
+        returns = {"", *_RETURN_BLOCK.findall(body)}
+        callees = {callee for callee, next_block in _TAIL_CALL.findall(body) if next_block in returns}
+        found[_symbol(name)] = set(map(_symbol, callees))
+    return found
+
+
+def call_graph(functions: dict[str, Function]) -> dict[str, frozenset[str]]:
+    return {name: f.calls | {ANY_POINTER} if f.calls_indirectly else f.calls for name, f in functions.items()}
 
 
 def read_addresses(ir_text: str) -> set[str]:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from suboz.compiler.archive import is_archive, read_members
 from suboz.compiler.command import NO_OPTIMISER, linker_flags, llvm_flags
-from suboz.compiler.elf import Elf, code_digest, read_elf
+from suboz.compiler.elf import Elf, read_elf
 from suboz.compiler.host import run
-from suboz.compiler.ir import Function, read_addresses, read_functions
+from suboz.compiler.ir import Function, call_graph, read_addresses, read_functions, read_tail_calls
 from suboz.compiler.passes import numbers_of
 from suboz.compiler.process import Guard
 from suboz.tune.flags import OBJECT_NAME, lto_objects
-from suboz.tune.objects import Pieces, read_pieces
+from suboz.tune.objects import Pieces, local_key, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, Entry
 from suboz.tune.program import run_link
 from suboz.tune.unit import (
@@ -22,8 +22,8 @@ from suboz.tune.unit import (
     Trial,
     TrialError,
     Unit,
+    as_llvm_decides,
     frozen,
-    llvm_decisions,
     named_choices,
     skipped_runs,
     time_left,
@@ -31,7 +31,6 @@ from suboz.tune.unit import (
     try_entry,
 )
 
-_GUESSABLE_BYTES = 200_000  # in a file this small our guess at LLVM's rule is usually exact, and saves a run
 _BITCODE_MAGIC = b"BC\xc0\xde"
 # Our pipeline runs without the summary that control-flow integrity and devirtualisation work from.
 _NEEDS_LTO_SUMMARY = ("@llvm.type.test", "@llvm.public.type.test", "@llvm.type.checked.load")
@@ -41,10 +40,21 @@ _NEEDS_LTO_SUMMARY = ("@llvm.type.test", "@llvm.public.type.test", "@llvm.type.c
 class Prepared:
     functions: dict[str, Function]
     address_taken: set[str]
+    optimised_calls: dict[str, frozenset[str]]
+    tail_calls: dict[str, set[str]]
     plain: Pieces
     first: Trial  # with LLVM's own decisions; in full LTO, nearly so
+    plain_image_size: int  # of an LTO link
     resumed: tuple[Trial, Choices] | None = None
-    plain_image_size: int = 0  # of an LTO link
+
+    @property
+    def calls(self) -> dict[str, frozenset[str]]:
+        return call_graph(self.functions)
+
+
+def function_key(unit: Unit, prepared: Prepared, name: str) -> str:
+    function = prepared.functions.get(name)
+    return local_key(name, unit.index) if unit.kind != COMPILE or (function and function.is_local) else name
 
 
 def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> Prepared:
@@ -52,19 +62,22 @@ def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> 
     time_left(start_by)
     texts = _ir_texts(unit, deadline)
     functions = {name: function for text in texts for name, function in read_functions(text).items()}
-    addresses = set[str]().union(*map(read_addresses, texts))
-    if unit.kind == COMPILE:
-        first = _as_llvm_decides(request)
-        prepared = Prepared(functions, addresses, first.pieces, first)
+    if unit.link is None:
+        entry = Entry(unit.kind, unit.key, unit.label)
+        entry.decisions, optimised = as_llvm_decides(unit, time_left(deadline))
+        first = try_entry(request, entry)[0]
+        plain, size, optimised_functions = first.pieces, 0, read_functions(optimised)
     else:
-        assert unit.link
         with Guard() as guard:
             extra = linker_flags(
                 *llvm_flags("-stack-size-section"), f"--lto-obj-path={guard.path(OBJECT_NAME)}"
             )
             size = run_link(unit.link, guard, {}, extra, unit.label).stored_size()
             plain = read_pieces(map(Elf, lto_objects(guard)), unit.index, is_lto=True)
-        prepared = Prepared(functions, addresses, plain, try_choices(request), plain_image_size=size)
+        first, optimised, optimised_functions = try_choices(request), "".join(texts), functions
+    addresses = set[str]().union(*map(read_addresses, texts))
+    calls, tail_calls = call_graph(optimised_functions), read_tail_calls(optimised)
+    prepared = Prepared(functions, addresses, calls, tail_calls, plain, first, size)
     if old:
         prepared.resumed = _resume(request, old, functions)
     return prepared
@@ -73,17 +86,6 @@ def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> 
 def plain_pieces(unit: Unit) -> Pieces:
     """For a unit that is not searched."""
     return read_pieces([read_elf(unit.plain_object)], unit.index) if unit.plain_object else Pieces()
-
-
-def _as_llvm_decides(request: Request) -> Trial:
-    unit = request.unit
-    if "-Os" not in unit.flags and unit.has_sections and os.path.getsize(unit.bitcode) < _GUESSABLE_BYTES:
-        trial = try_choices(request)
-        if trial.entry.code == code_digest([read_elf(unit.plain_object)]):
-            return trial
-    entry = Entry(unit.kind, unit.key, unit.label)
-    entry.decisions = llvm_decisions(unit, time_left(request.deadline))
-    return try_entry(request, entry)[0]
 
 
 def _resume(request: Request, old: Entry, functions: dict[str, Function]) -> tuple[Trial, Choices] | None:

@@ -6,17 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from suboz.advisors.named_calls import UNNAMED
-from suboz.tune.graphs import components, on_cycles, reachable
+from suboz.tune.graphs import components, reachable
 from suboz.tune.image import Image, Linked
-from suboz.tune.objects import Piece, Pieces, local_key, name_of
-from suboz.tune.plan import COMPILE
-from suboz.tune.prepare import Prepared
+from suboz.tune.objects import Piece, Pieces, name_of
+from suboz.tune.prepare import Prepared, function_key
+from suboz.tune.recursion import looping, recursive
 from suboz.tune.unit import CALLEE, Choices, Unit
 
 BARE_METAL_STACK_GROWTH = 32  # bytes, in the deepest chain of direct calls from any function
 RECURSIVE_FRAME_GROWTH = 256  # bytes, or doubling if that is more, for a function that can recurse
 
-_ANY_POINTER = ""  # stands for the unknown target of an indirect call
 _STANDARD_LIBRARY = re.compile(r"_Z(T[VIST])?N?K?S[tsoiad]")
 
 
@@ -35,11 +34,6 @@ def is_bare_metal(unit: Unit) -> bool:
     return not has_system or "-ffreestanding" in unit.flags
 
 
-def function_key(unit: Unit, prepared: Prepared, name: str) -> str:
-    function = prepared.functions.get(name)
-    return local_key(name, unit.index) if unit.kind != COMPILE or (function and function.is_local) else name
-
-
 class Safety:
     def __init__(
         self,
@@ -50,8 +44,9 @@ class Safety:
         linked: Linked,
     ) -> None:
         self._plain, self._plain_pieces = plain, linked.pieces
-        self.limits = {index: _limits(units[index], ready) for index, ready in prepared.items()}
-        self.recursive = _recursive(units, prepared)
+        loops = looping(units, prepared)
+        self.limits = {index: _limits(units[index], ready, loops) for index, ready in prepared.items()}
+        self._recursive = recursive(units, prepared)
         self._imported = {key for key, piece in linked.pieces.items() if piece.unit < 0}
         is_dynamic = all(image.import_bytes for image in images)
         self._has_standard_library = is_dynamic and any(map(_STANDARD_LIBRARY.match, self._imported))
@@ -71,7 +66,7 @@ class Safety:
         for index in changed:
             faults |= self._new_dependencies(units[index], index)
             faults |= _moved(units[index], self._plain[index])
-        for key in self.recursive & linked.pieces.keys() & self._plain_pieces.keys():
+        for key in self._recursive & linked.pieces.keys() & self._plain_pieces.keys():
             frame = self._plain_pieces[key].frame
             if linked.pieces[key].frame > frame + max(frame, RECURSIVE_FRAME_GROWTH):
                 faults.add(key)
@@ -109,7 +104,7 @@ class Safety:
         return grown | calling_more or chains
 
 
-def _limits(unit: Unit, prepared: Prepared) -> Limits:
+def _limits(unit: Unit, prepared: Prepared, loops: set[str]) -> Limits:
     absorbed, absorbers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     refused = set()
     for call, is_inlined in prepared.first.calls:
@@ -128,31 +123,18 @@ def _limits(unit: Unit, prepared: Prepared) -> Limits:
     fragile = reachable(
         (name for name, function in functions.items() if function.is_fragile), absorbers.__getitem__
     )
+    flattened = {name for name in functions if function_key(unit, prepared, name) in loops}
     hot = {name for name, function in functions.items() if not function.for_size}
     rules: Choices = {(CALLEE, name): name not in refused and name not in placed for name in placed | fragile}
     flags = unit.link.words if unit.link else unit.flags
     allows_frame_pointer = not any("omit-frame-pointer" in word or "-ffixed-" in word for word in flags)
     allows_frame_pointer &= not any(f.uses_frame_register or f.has_frame_pointer for f in functions.values())
     return Limits(
-        reachable(placed, absorbed.__getitem__) | hot,
+        reachable(placed | flattened, absorbed.__getitem__) | hot,
         placed | fragile | {UNNAMED},
         rules,
         allows_frame_pointer,
     )
-
-
-def _recursive(units: Sequence[Unit], prepared: Mapping[int, Prepared]) -> set[str]:
-    """Functions that may call themselves, by any route. Their tail calls may be all that bounds the stack."""
-    graph = defaultdict[str, set[str]](set)
-    for index, ready in prepared.items():
-        for name, function in ready.functions.items():
-            key = function_key(units[index], ready, name)
-            graph[key].update(function_key(units[index], ready, callee) for callee in function.calls)
-            if function.calls_indirectly:
-                graph[key].add(_ANY_POINTER)
-    for index, ready in prepared.items():
-        graph[_ANY_POINTER].update(function_key(units[index], ready, name) for name in ready.address_taken)
-    return on_cycles(graph)
 
 
 def _moved(pieces: Pieces, plain: Pieces) -> set[str]:

@@ -10,8 +10,8 @@ from suboz.tune.graphs import reachable
 from suboz.tune.image import Linked
 from suboz.tune.objects import name_of
 from suboz.tune.plan import is_plain_name
-from suboz.tune.prepare import Prepared
-from suboz.tune.safety import Limits, Safety, function_key
+from suboz.tune.prepare import Prepared, function_key
+from suboz.tune.safety import Limits, Safety
 from suboz.tune.table import family_of
 from suboz.tune.unit import Choices, Trial, Unit
 
@@ -74,5 +74,6 @@ class Survey:
     roots: frozenset[str]
     safety: Safety
 
-    def may_lose_tail_calls(self, view: UnitView, keys: frozenset[str]) -> bool:
-        return view.unit.index not in self.safety.bare_metal and keys.isdisjoint(self.safety.recursive)
+    def may_lose_tail_calls(self, view: UnitView) -> bool:
+        """The stack check counts every call as a frame, so on bare metal it would miss the difference."""
+        return view.unit.index not in self.safety.bare_metal

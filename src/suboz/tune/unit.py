@@ -170,19 +170,21 @@ def frozen(choices: Choices, trial: Trial) -> Choices:
     return others | {(CALL, *call[:3]): decision for call, decision in trial.calls}
 
 
-def llvm_decisions(unit: Unit, timeout: float) -> str:
-    """What LLVM's own heuristic answers in a compile."""
+def as_llvm_decides(unit: Unit, timeout: float) -> tuple[str, str]:
+    """What LLVM's own heuristic answers in a compile, and the optimised IR that results."""
     with Guard() as guard:
         command = classify(unit.argv(guard, []))
         assert isinstance(command, Compile)
-        argv, policy, decisions = [*command.argv, "-emit-llvm"], DefaultInlining(), []
+        argv, policy, decisions = [*command.argv, "-S", "-emit-llvm"], DefaultInlining(), []
         with InlineSession(
             command, policy.features, argv=argv, cwd=unit.cwd, timeout=timeout, guard=guard
         ) as session:
             for question in session:
                 decisions.append(policy.decide(question))
                 session.reply(decisions[-1])
-    return "".join(map(str, decisions))
+            if session.finish().status:
+                raise TrialError(f"{unit.label} does not compile from bitcode", fix="none is needed")
+            return "".join(map(str, decisions)), guard.read(OBJECT_NAME).decode(errors="surrogateescape")
 
 
 def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> Trial:

@@ -48,7 +48,7 @@ def propose(survey: Survey) -> Iterator[Experiment]:
                         Shift.NONE,
                         min(expected, _FRAME_POINTER_BYTES) + expected / 4,
                     )
-                elif label == NO_TAIL_CALLS and not survey.may_lose_tail_calls(view, writes):
+                elif label == NO_TAIL_CALLS and not survey.may_lose_tail_calls(view):
                     continue
                 choice = SETTING, name, setting.group
                 change = {choice: None if view.choices.get(choice) == label else label}

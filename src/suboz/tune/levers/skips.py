@@ -33,7 +33,7 @@ def _propose(
     for name, key, _ in view.adjustable():
         writes = frozenset([key]) if shift == Shift.BACKEND else view.affected_by(name)
         for run, promise in passes.items():
-            if (name, *run) in schedule and (run != PREPARE_PASS or survey.may_lose_tail_calls(view, writes)):
+            if (name, *run) in schedule and (run != PREPARE_PASS or survey.may_lose_tail_calls(view)):
                 choice = SKIP, name, *run
                 change = {choice: None if choice in view.choices else True}
                 yield Experiment(
