@@ -13,6 +13,7 @@ from suboz.errors import SubozError
 COMMANDS = {
     "demo": "tune a bundled example, run it and show the saving",
     "tune": "search for a smaller build of your project and write a plan",
+    "report": "show where the bytes went, for a plan or for any two builds",
     "doctor": "list the compilers found and what each supports",
     "trace": "write the training log of one compile",
     "estimate": "estimate each function's native size from IR",
@@ -38,6 +39,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             command.description = module.__doc__
             module.configure(command)
             command.set_defaults(run=module.run)
+            if getattr(module, "TAKES_BUILD_COMMAND", False):
+                # argparse cannot tell the words after `--` from other positional arguments.
+                end = argv.index("--") if "--" in argv else len(argv)
+                command.set_defaults(command=list(argv[end + 1 :]))
+                argv = argv[:end]
     args = parser.parse_args(argv)
     if args.version:
         from importlib.metadata import version

@@ -1,65 +1,52 @@
 """Search for a smaller build of your project, and write a plan that suboz-cc replays.
 
 The build command must compile everything, through suboz-cc. It runs twice: to record, and with the plan.
-Ctrl-C keeps the best plan so far, and the next run goes on from it.
+Ctrl-C keeps the best plan so far, and the next run goes on from it. Defaults come from suboz.toml.
 
 example:
   suboz tune --budget 120 --check "make test" -- make -B CC="suboz-cc clang"
 """
 
 import argparse
-import math
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from rich.console import Console
 
+from suboz.cli.building import ROWS, add_build_options, seconds, stoppable
+from suboz.cli.settings import read_settings
 from suboz.errors import SubozError
-from suboz.report.summary import summarise
 from suboz.report.terminal import SearchProgress, print_summary
-from suboz.tune.plan import DEFAULT_NAME, find_plan
 from suboz.tune.tuner import tune
 
-_ROWS = 12
-
-
-def positive(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
-    return number
+_BUDGET = 300
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--budget", type=positive, default=300, metavar="SECONDS", help="default: 300")
-    parser.add_argument(
-        "--plan", type=Path, metavar="FILE", help=f"default: the one suboz-cc would use, or ./{DEFAULT_NAME}"
-    )
+    parser.add_argument("--budget", type=seconds, metavar="SECONDS", help=f"to search (default: {_BUDGET})")
     parser.add_argument(
         "--check", metavar="COMMAND", help="a shell command that must pass on the tuned build"
     )
-    parser.add_argument(
-        "--jobs", "-j", type=positive, metavar="N", help="compiles at once (default: all cores)"
-    )
-    parser.add_argument(
-        "--rows", type=positive, default=_ROWS, metavar="N", help=f"rows in each table (default: {_ROWS})"
-    )
+    add_build_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- BUILD COMMAND...")
 
 
 def run(args: argparse.Namespace) -> int:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    settings = read_settings()
+    command = (args.command[1:] if args.command[:1] == ["--"] else args.command) or settings.build
     if not command:
         raise SubozError(
             "no build command was given", fix='add one, as in: suboz tune -- make -B CC="suboz-cc clang"'
         )
-    plan = args.plan or Path(find_plan() or DEFAULT_NAME)
     return tune_and_print(
-        command, plan, args.budget, args.check, args.jobs and math.ceil(args.jobs), math.ceil(args.rows)
+        command,
+        Path(args.plan or settings.plan),
+        args.budget or settings.values.get("budget", _BUDGET),
+        (settings.check if args.check is None else args.check) or None,
+        args.jobs or settings.values.get("jobs"),
+        args.rows or ROWS,
     )
 
 
@@ -69,9 +56,14 @@ def tune_and_print(
     budget: float,
     check: str | None,
     jobs: int | None = None,
-    rows: int = _ROWS,
+    rows: int = ROWS,
 ) -> int:
-    with closing(SearchProgress(Console(stderr=True), budget)) as progress:
-        tuned = tune(command, plan, budget, check, jobs, progress)
-    print_summary(Console(), tuned, summarise(tuned), rows)
-    return 130 if tuned.was_interrupted else 0
+    with stoppable() as signals:
+        try:
+            with closing(SearchProgress(Console(stderr=True), budget)) as progress:
+                tuned = tune(command, plan, budget, check, jobs, progress)
+        except KeyboardInterrupt:
+            print("suboz: interrupted. The best plan so far, if there is one, is kept.", file=sys.stderr)
+        else:
+            print_summary(Console(), tuned, rows)
+    return 128 + signals[0] if signals else 0

@@ -1,5 +1,6 @@
-"""A tune's progress and summary, for a terminal."""
+"""A tune's progress and summary, and reports, for a terminal."""
 
+import io
 import time
 
 from rich import box
@@ -9,11 +10,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from suboz.report.summary import Row, Summary, folded
+from suboz.report.data import Report
+from suboz.report.summary import summarise
+from suboz.report.tables import sentences, tables
 from suboz.text import printable
 from suboz.tune.result import Progress, Tuned
 
 _SECONDS_BETWEEN_LINES = 10  # where there is no terminal to redraw
+_FILE_WIDTH, _WIDEST = 100, 140
 
 
 class SearchProgress:
@@ -58,45 +62,52 @@ class SearchProgress:
         return line
 
 
-def print_summary(console: Console, tuned: Tuned, summary: Summary, most: int) -> None:
-    total = summary.total
+def print_summary(console: Console, tuned: Tuned, most: int) -> None:
+    report = summarise("", tuned.project, tuned.plain, tuned.best)
     if tuned.best.entries:
-        console.print(_table("file", folded(summary.files, most), total))
-        console.print(_table("function", folded(summary.functions, most), total))
-        if len(summary.programs) > 1:
-            console.print(_table("program", summary.programs, total))
+        _print_tables(console, report, most)
     lines = [
         f"Left alone: {count} because {reason}." for reason, count in tuned.project.left_alone.most_common()
     ]
     lines += tuned.notes
-    if tuned.levers:
-        whole = sum(tuned.levers.values())
+    if tuned.best.size < tuned.old.size and (whole := sum(tuned.levers.values())):
         shares = ", ".join(f"{name} {saved / whole:.0%}" for name, saved in sorted(tuned.levers.items()))
         lines.append(f"This run's saving, from {tuned.compiles:,} compiles: {shares}.")
-    if tuned.plan:
-        lines.append(f"{total.before:,} -> {total.after:,} bytes: {total.saved / total.before:.2%} smaller.")
-        if tuned.was_interrupted:
-            lines.append(f"Interrupted. The next run goes on from {tuned.plan}.")
-        else:
-            lines.append(f"Wrote {tuned.plan}. Commit it; builds through suboz-cc replay it.")
+    if tuned.old.entries:
+        lines.append(f"The old plan gave {tuned.old.size:,} bytes.")
+    if not tuned.plan:
+        ending = "Interrupted before finding anything" if tuned.was_interrupted else "Found nothing"
+        lines.append(f"{ending} smaller than the plain build's {tuned.plain.size:,} bytes.")
+    elif tuned.was_interrupted:
+        lines += [report.headline(), f"Interrupted. The next run goes on from {tuned.plan}."]
     else:
-        lines.append(
-            f"Found nothing smaller than the plain build's {total.before:,} bytes, so no plan was written."
-        )
+        lines += [report.headline(), f"Wrote {tuned.plan}. Commit it; builds through suboz-cc replay it."]
+    _print_lines(console, lines)
+
+
+def print_report(console: Console, report: Report, most: int) -> None:
+    _print_tables(console, report, most)
+    _print_lines(console, sentences(report))
+
+
+def as_text(report: Report, most: int) -> str:
+    text = io.StringIO()
+    print_report(Console(file=text, width=_FILE_WIDTH, color_system=None), report, most)
+    return text.getvalue()
+
+
+def _print_tables(console: Console, report: Report, most: int) -> None:
+    for table in tables(report, most):
+        drawn = Table(box=box.SIMPLE, show_footer=bool(table.footer), pad_edge=False, expand=True)
+        footer = table.footer or [""] * len(table.headings)
+        drawn.add_column(table.headings[0], footer[0], no_wrap=True, overflow="ellipsis", ratio=1)
+        for heading, total in zip(table.headings[1:], footer[1:], strict=True):
+            drawn.add_column(heading, total, justify="right", no_wrap=True)
+        for row in table.rows:
+            drawn.add_row(*map(Text, row))  # as Text, so that users' names are not markup
+        console.print(drawn, width=min(console.width, _WIDEST))
+
+
+def _print_lines(console: Console, lines: list[str]) -> None:
     for line in lines:
-        console.print(_plain(line), soft_wrap=True)
-
-
-def _table(heading: str, rows: list[Row], total: Row) -> Table:
-    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, expand=True)
-    table.add_column(heading, total.name, no_wrap=True, overflow="ellipsis", ratio=1)
-    for title, value in (("before", total.before), ("after", total.after), ("saved", total.saved)):
-        table.add_column(title, f"{value:,}", justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(_plain(row.name), *(f"{value:,}" for value in (row.before, row.after, row.saved)))
-    return table
-
-
-def _plain(text: str) -> Text:
-    """Users' names are neither markup nor control codes."""
-    return Text(printable(text))
+        console.print(Text(printable(line)), soft_wrap=True)
