@@ -7,9 +7,10 @@ from projects import C_FILES, SIZE_FLAGS, run, write_files, write_project
 from searching import outcome_of, state_of
 
 from suboz.compiler.elf import read_elf
+from suboz.tune.experiment import Shift
 from suboz.tune.levers import inlining, settings, skips
 from suboz.tune.objects import name_of
-from suboz.tune.table import FRAME_POINTER
+from suboz.tune.table import FRAME_POINTER, PREPARE_PASS
 from suboz.tune.unit import CALL
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 only")
@@ -151,7 +152,8 @@ def test_recursion_that_llvm_runs_in_constant_stack_is_left_alone(each_clang, tm
     """
     survey = library(tmp_path, each_clang, text).survey([0])
     experiments = [*settings.propose(survey), *skips.propose_late(survey), *inlining.propose(survey)]
-    assert {key for experiment in experiments for key in experiment.writes} == {"once", "trace"}
+    risky = [e for e in experiments if e.shift > Shift.NONE or e.kind == PREPARE_PASS]
+    assert {key for experiment in risky for key in experiment.writes} == {"once", "trace"}
 
 
 @on_x86

@@ -24,6 +24,7 @@ class Limits(NamedTuple):
 
     fixed_callers: set[str]  # calls in these keep LLVM's decisions, and so do calls to
     fixed_callees: set[str]  # these
+    untouchable: set[str]  # the fixed callers whose code generation is fixed too
     rules: Choices  # for calls to those that only arise later
     allows_frame_pointer: bool
 
@@ -132,6 +133,7 @@ def _limits(unit: Unit, prepared: Prepared, loops: set[str]) -> Limits:
     return Limits(
         reachable(placed | flattened, absorbed.__getitem__) | hot,
         placed | fragile | {UNNAMED},
+        placed | hot,
         rules,
         allows_frame_pointer,
     )

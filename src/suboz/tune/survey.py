@@ -1,11 +1,10 @@
 """The search's current state, as the levers see it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from suboz.compiler.ir import Function
 from suboz.tune.graphs import reachable
 from suboz.tune.image import Linked
 from suboz.tune.objects import name_of
@@ -55,16 +54,14 @@ class UnitView:
             self._affected[name] = frozenset(key for key in holders if key in self.live)
         return self._affected[name]
 
-    def is_adjustable(self, name: str) -> bool:
-        """Whether the function may have settings and skips of its own."""
-        is_known = name in self.prepared.functions and is_plain_name(name)
-        return is_known and name not in self.limits.fixed_callers
+    def is_adjustable(self, name: str, keeps_calls: bool = False) -> bool:
+        """Whether the function may have a setting or skip of its own: one that `keeps_calls`, or any."""
+        barred = self.limits.untouchable if keeps_calls else self.limits.fixed_callers
+        return name in self.prepared.functions and is_plain_name(name) and name not in barred
 
-    def adjustable(self) -> Iterator[tuple[str, str, Function]]:
-        """Name, key and facts of each live function that may."""
-        for key in self.live:
-            if self.is_adjustable(name := name_of(key)):
-                yield name, key, self.prepared.functions[name]
+    def adjustable(self, keeps_calls: bool = False) -> list[tuple[str, str]]:
+        """The name and key of each live function that may."""
+        return [(name, key) for key in self.live if self.is_adjustable(name := name_of(key), keeps_calls)]
 
 
 @dataclass

@@ -151,7 +151,7 @@ def _by_attribute(survey: Survey, view: UnitView) -> Iterator[Experiment]:
         for ref in survey.linked.pieces[key].refs:
             callers[ref].add(key)
     counts = Counter({key: len(keys) for key, keys in callers.items()})
-    for name, key, _ in view.adjustable() if can_set(view) else ():
+    for name, key in view.adjustable() if can_set(view) else ():
         if counts[key] and name not in view.limits.fixed_callees and key not in survey.roots:
             code = view.live[key]
             mean = survey.linked.weights[key] - counts[key] * max(code - _FUNCTION_BYTES // 2, 0)

@@ -17,7 +17,11 @@ def can_set(view: UnitView) -> bool:
 def with_frame_pointer(view: UnitView, name: str) -> Choices:
     """The change that gives a function a frame pointer; empty if it may not have one."""
     setting = SETTINGS[FRAME_POINTER]
-    is_allowed = view.limits.allows_frame_pointer and setting.suits(view.family) and view.is_adjustable(name)
+    is_allowed = (
+        view.limits.allows_frame_pointer
+        and setting.suits(view.family)
+        and view.is_adjustable(name, keeps_calls=True)
+    )
     return {(SETTING, name, setting.group): FRAME_POINTER} if is_allowed and can_set(view) else {}
 
 
@@ -36,20 +40,17 @@ def propose(survey: Survey) -> Iterator[Experiment]:
             and setting.suits(view.family)
             and not (is_tuned_by_user and setting.group == "tune-cpu")
         }
-        for name, key, _ in view.adjustable():
-            for label, setting in usable.items():
+        for label, setting in usable.items():
+            if label == NO_TAIL_CALLS and not survey.may_lose_tail_calls(view):
+                continue
+            for name, key in view.adjustable(keeps_calls=label == FRAME_POINTER):
                 writes, shift = view.affected_by(name), Shift.USUALLY
                 expected = view.live[key] * setting.promise / 100
                 if label == FRAME_POINTER:
                     if not with_frame_pointer(view, name):
                         continue
-                    writes, shift, expected = (
-                        frozenset([key]),
-                        Shift.NONE,
-                        min(expected, _FRAME_POINTER_BYTES) + expected / 4,
-                    )
-                elif label == NO_TAIL_CALLS and not survey.may_lose_tail_calls(view):
-                    continue
+                    writes, shift = frozenset([key]), Shift.NONE
+                    expected = min(expected, _FRAME_POINTER_BYTES) + expected / 4
                 choice = SETTING, name, setting.group
                 change = {choice: None if view.choices.get(choice) == label else label}
                 yield Experiment((index, name, label), label, {index: change}, writes, expected, shift)

@@ -30,12 +30,13 @@ def _propose(
     schedule, index = view.trial.schedule, view.unit.index
     if not schedule:
         return
-    for name, key, _ in view.adjustable():
-        writes = frozenset([key]) if shift == Shift.BACKEND else view.affected_by(name)
-        for run, promise in passes.items():
-            if (name, *run) in schedule and (run != PREPARE_PASS or survey.may_lose_tail_calls(view)):
-                choice = SKIP, name, *run
+    adjustable = {keeps_calls: view.adjustable(keeps_calls) for keeps_calls in (False, True)}
+    for run, promise in passes.items():
+        if run == PREPARE_PASS and not survey.may_lose_tail_calls(view):
+            continue
+        for name, key in adjustable[shift == Shift.BACKEND and run != PREPARE_PASS]:
+            if (name, *run) in schedule:
+                writes = frozenset([key]) if shift == Shift.BACKEND else view.affected_by(name)
+                choice, expected = (SKIP, name, *run), view.live[key] * promise / 100
                 change = {choice: None if choice in view.choices else True}
-                yield Experiment(
-                    (index, choice), run, {index: change}, writes, view.live[key] * promise / 100, shift
-                )
+                yield Experiment((index, choice), run, {index: change}, writes, expected, shift)
