@@ -14,20 +14,31 @@ from suboz.errors import SubozError
 from suboz.files import write_atomically
 
 # `zig cc` would turn -Oz into -Os, so it only links. `zig clang` is the plain driver, but knows no headers.
-_BUNDLED_DRIVER = """#!/bin/sh
-for word; do
-  case $word in
-    -c | -E | -S | -M | -MM | -fsyntax-only | --version | '-###') {compile};;
-    -cc1 | -cc1as) exec {zig} clang "$@";;
-  esac
-done
+_BUNDLED_DRIVER = r"""#!/bin/sh
+set -f
+files_left=100
+links_nothing() {{
+  for word; do
+    case $word in
+      -c | -E | -S | -M | -MM | -fsyntax-only | --version | '-###') return 0;;
+      c-header | c++-header | -xc-header | -xc++-header) return 0;;
+      @*)
+        [ -f "${{word#@}}" ] && [ $((files_left -= 1)) -gt 0 ] &&
+          links_nothing $(tr -d "\"'\r" < "${{word#@}}") && return 0;;
+    esac
+  done
+  return 1
+}}
+case $1 in -cc1 | -cc1as) exec {zig} clang "$@";; esac
+if links_nothing "$@"; then{compile}
+fi
 exec {zig} cc -target {target} -O2 -g -fno-sanitize=undefined "$@"
 """
 _COMPILE = """
-      case " $* " in
-        *" --target="* | *" -target "* | *" -nostdinc "*) exec {zig} clang {own} "$@";;
-        *) exec {zig} clang {own} {hosted} "$@";;
-      esac"""
+  case " $* " in
+    *" --target="* | *" -target "* | *" -nostdinc "*) exec {zig} clang {own} "$@";;
+    *) exec {zig} clang {own} {hosted} "$@";;
+  esac"""
 
 
 def installed_clangs() -> list[str]:
