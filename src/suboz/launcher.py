@@ -34,7 +34,8 @@ Printed = tuple[bytes, bytes]  # a compiler's output and errors
 
 def main() -> int:
     # Called through a link named clang, it stands in for that compiler.
-    argv = sys.argv[1:] if "suboz" in os.path.basename(sys.argv[0]) else sys.argv
+    is_posing = "suboz" not in os.path.basename(sys.argv[0]) and os.path.islink(sys.argv[0])
+    argv = sys.argv if is_posing else sys.argv[1:]
     if not argv or argv[0] in ("-h", "--help"):
         print(__doc__, end="", file=sys.stdout if argv else sys.stderr)
         return 0 if argv else 2
@@ -167,10 +168,10 @@ def _without_ourselves(argv: list[str]) -> list[str]:
     on_path = [os.path.join(folder, name) for folder in os.environ.get("PATH", os.defpath).split(os.pathsep)]
     found = filter(_is_program, on_path)
     first = argv[length - 1] if name != argv[length - 1] else next(found, "")
-    if not _is_program(first) or not os.path.samefile(first, sys.argv[0]):
+    if not _is_launcher(first):
         return argv
     for path in found:
-        if not os.path.samefile(path, sys.argv[0]):
+        if not _is_launcher(path):
             return [*argv[: length - 1], path, *argv[length:]]
     raise SubozError(
         f"the only {name} on PATH is suboz-cc itself", fix="add the real compiler's folder to PATH"
@@ -179,6 +180,13 @@ def _without_ourselves(argv: list[str]) -> list[str]:
 
 def _is_program(path: str) -> bool:
     return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def _is_launcher(path: str) -> bool:
+    try:
+        return os.path.samefile(path, sys.argv[0])
+    except OSError:
+        return False
 
 
 def _restore_locale() -> None:

@@ -67,7 +67,7 @@ class Elf:
         self.data = data
         try:
             self._read_sections()
-        except (StructError, ValueError, IndexError) as error:
+        except (StructError, ValueError, IndexError, OverflowError) as error:
             raise SubozError(
                 f"{label} is not a whole ELF file", fix="name an ELF object, program or shared library"
             ) from error
