@@ -1,6 +1,7 @@
 """The `suboz` command. Only the chosen subcommand's module is imported."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -57,6 +58,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a letter of a user's name
     try:
         args = parse(sys.argv[1:] if argv is None else argv)
         status: int = args.run(args)

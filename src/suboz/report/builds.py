@@ -68,7 +68,7 @@ def _read_build(path: Path) -> _Build:
         )
     except OSError as error:
         raise SubozError(f"cannot read {error.filename or path}: {error.strerror}", _FIX) from error
-    except (ValueError, LookupError, struct.error) as error:
+    except (ValueError, LookupError, OverflowError, struct.error) as error:
         raise SubozError(f"{path} is damaged, or has a file that is", fix="build it again") from error
 
 

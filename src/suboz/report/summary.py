@@ -24,4 +24,6 @@ def summarise(title: str, project: Project, plain: Confirmed, tuned: Confirmed) 
     total = Row("total", plain.size, tuned.size)
     labels = {program.output: program.label for program in project.programs}
     programs = [Row(labels.get(out, LIBRARY), size, tuned.sizes[out]) for out, size in plain.sizes.items()]
-    return Report(title, total, programs=programs, cells=cells_of(parts(plain), parts(tuned), total, UNTUNED))
+    notes = [f"Left alone: {count} because {reason}." for reason, count in project.left_alone.most_common()]
+    cells = cells_of(parts(plain), parts(tuned), total, UNTUNED)
+    return Report(title, total, programs=programs, cells=cells, notes=notes)

@@ -66,10 +66,7 @@ def print_summary(console: Console, tuned: Tuned, most: int) -> None:
     report = summarise("", tuned.project, tuned.plain, tuned.best)
     if tuned.best.entries:
         _print_tables(console, report, most)
-    lines = [
-        f"Left alone: {count} because {reason}." for reason, count in tuned.project.left_alone.most_common()
-    ]
-    lines += tuned.notes
+    lines = [*report.notes, *tuned.notes]
     if tuned.best.size < tuned.old.size and (whole := sum(tuned.levers.values())):
         shares = ", ".join(f"{name} {saved / whole:.0%}" for name, saved in sorted(tuned.levers.items()))
         lines.append(f"This run's saving, from {tuned.compiles:,} compiles: {shares}.")

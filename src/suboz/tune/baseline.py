@@ -76,11 +76,11 @@ def make_baseline(
     def order(unit: Unit) -> tuple[bool, float]:
         # Files that the plan lacks come first, so that repeated runs reach all of a large project.
         size = os.path.getsize(unit.bitcode) if unit.bitcode else math.inf
-        return bool(inherited[unit.index].published), -size
+        return inherited[unit.index].is_known, -size
 
     for unit in sorted(units, key=order):
         old = inherited[unit.index]
-        limits = (math.inf, math.inf) if old.published else (math.inf if unit.link else start_by, deadline)
+        limits = (math.inf, math.inf) if old.is_known else (math.inf if unit.link else start_by, deadline)
         if limits[0]:
             futures[unit.index] = pool.submit(prepare_and_replay, unit, old, *limits, patience)
     probes, notes = _probe_links(project)
@@ -91,7 +91,7 @@ def make_baseline(
             prepared[index], built = future.result()
             replayed |= {index: built} if built else {}
         except CompilerTimeoutError:
-            is_late = time.time() >= start_by and not inherited[index].published
+            is_late = time.time() >= start_by and not inherited[index].is_known
             project.left_alone["the budget ran out first" if is_late else "the compiler hung on it"] += 1
         except SubozError as error:
             project.left_alone[error.cause] += 1

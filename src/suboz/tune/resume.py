@@ -16,6 +16,7 @@ from suboz.tune.unit import Request, Trial, TrialError, Unit, try_choices, try_e
 class Inherited(NamedTuple):
     published: list[Entry]  # those that the launcher would try, in order
     start: Entry | None  # for the search: perhaps unchecked, or from before the file was edited
+    is_known: bool  # an entry has its key, so leaving it out would lose something
 
 
 def inherit(units: Sequence[Unit], published: Sequence[Entry], pending: Sequence[Entry]) -> list[Inherited]:
@@ -29,7 +30,7 @@ def inherit(units: Sequence[Unit], published: Sequence[Entry], pending: Sequence
     for unit in units:
         label, same_key = written_label(unit.label), by_key.get(unit.key, [])
         start = by_both.get((unit.key, label)) or next(iter(same_key), by_label.get((unit.kind, label)))
-        found.append(Inherited(same_key, start))
+        found.append(Inherited(same_key, start, start is not None and start.key == unit.key))
     return found
 
 

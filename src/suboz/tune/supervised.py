@@ -14,6 +14,12 @@ _WATCHER = 'trap "" HUP INT TERM; echo; read -r done || { kill -TERM 0; sleep 1;
 _SECONDS_TO_TIDY = 5
 
 
+def _never_stop() -> None:
+    """A background group that touches the terminal is stopped, which would hang the tune without a word."""
+    for number in (signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_IGN)
+
+
 def run_supervised(command: Sequence[str], environment: Mapping[str, str] | None = None) -> int:
     """The exit status. The command gets no input, as only the terminal's own process group may read that."""
     with subprocess.Popen(
@@ -28,7 +34,11 @@ def run_supervised(command: Sequence[str], environment: Mapping[str, str] | None
         watcher.stdout.readline()  # its traps are set
         try:
             child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, env=environment, process_group=watcher.pid
+                command,
+                stdin=subprocess.DEVNULL,
+                env=environment,
+                process_group=watcher.pid,
+                preexec_fn=_never_stop,
             )
         except OSError as error:
             watcher.kill()

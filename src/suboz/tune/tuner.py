@@ -47,7 +47,7 @@ def tune(
             inherited = inherit(project.units, store.published.entries, store.pending)
             start_by = started + budget * _PREPARING_SHARE
             baseline = make_baseline(project, inherited, pool, patience, start_by, deadline)
-            if baseline.replayed:
+            if any(old.is_known for old in inherited):
                 deadline = max(deadline, time.time() + budget * _SEARCHING_SHARE)
             tuned = _starting_point(project, baseline, store)
             try:
