@@ -136,7 +136,8 @@ def test_csmith_programs(clang, tmp_path, target, seed):
         ["csmith", "--seed", str(seed), "--max-block-depth", "4", "--no-packed-struct", "-o", "random.c"],
         tmp_path,
     )
-    compare(tmp_path, clang, "random.c", [f"-I{CSMITH_HEADERS}"], target, seed)
+    # Some never end, and C11 lets a compiler delete such a loop or not, as it pleases.
+    compare(tmp_path, clang, "random.c", [f"-I{CSMITH_HEADERS}", "-fno-finite-loops"], target, seed)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 
 from suboz.tune.batches import Batch, Round, by_unit, plan_round
 from suboz.tune.experiment import Experiment, History, Shift, score
@@ -20,6 +19,9 @@ _OPENING: Sequence[Lever] = (settings.propose, options.propose)
 _MAIN: Sequence[Lever] = (*_OPENING, inlining.propose, skips.propose_early)
 _BATCHES, _OPENING_BATCHES = 6, 4
 _ROUNDS = 10  # that the budget is cut into, at least
+# Shares of the budget: the most for compiling a round's units once, for the opening, and for any round.
+_WINDOW_SHARE, _OPENING_SHARE, _ROUND_SHARE = 0.15, 0.12, 0.3
+_MARGIN = 1.15
 _LEAST_GAIN = 0.5
 _COMBINING_TRIES = 5
 # Late skips make every other experiment cost two compiles, so they wait until a round saves less than
@@ -41,7 +43,7 @@ class Search:
         self._budget = deadline - time.time()
         self._slowness = 1.0  # how much longer than estimated the last closing compile took
         self._is_late = False
-        self._is_opening = True
+        self._unopened = set(state.trials)
         self._queue = sorted(state.trials, key=self._bytes_per_second, reverse=True)
 
     def _bytes_per_second(self, unit: int) -> float:
@@ -52,19 +54,17 @@ class Search:
         idle = 0
         while idle < len(self._queue) and time.time() < self.deadline:
             window = self._next_window()
-            planned = self._plan(window)
-            self._is_opening &= (
-                len(window) < len(self._queue) and time.time() < self.deadline - self._budget / 2
-            )
+            is_opening = not self._unopened.isdisjoint(window)
+            self._unopened.difference_update(window)
+            planned = self._plan(window, is_opening)
             if planned.batches:
                 idle, size = 0, self.state.linked.size
                 self._run(planned)
                 is_full = len(window) == len(self._queue) and len(planned.batches) >= _BATCHES
                 self._is_late |= is_full and self.state.linked.size > size * (1 - _SLOW_PROGRESS)
                 yield
-            elif self._is_late:
-                idle += len(window)
-            else:
+            elif not is_opening:
+                idle += len(window) * self._is_late
                 self._is_late = True
 
     def _wall_seconds(self, costs: Sequence[float]) -> float:
@@ -72,7 +72,7 @@ class Search:
 
     def _next_window(self) -> list[int]:
         """All units; or if a round cannot compile them a few times each, the next ones in turn."""
-        room, count = self._budget * self.workers / (_OPENING_BATCHES + 1), 0
+        room, count = self._budget * self.workers * _WINDOW_SHARE, 0
         while count < len(self._queue) and (room > 0 or count < self.workers):
             room -= self.state.seconds[self._queue[count]]
             count += 1
@@ -80,45 +80,36 @@ class Search:
         self._queue = rest + window
         return window
 
-    def _plan(self, window: list[int]) -> Round:
+    def _plan(self, window: list[int], is_opening: bool) -> Round:
         state, left = self.state, self.deadline - time.time()
         everything = sum(state.seconds[unit] for unit in window) / self.workers
-        if left < min(_LATE_SHARE * self._budget, _LATE_COMPILES * everything):
-            self._is_late = True
+        self._is_late |= left < min(_LATE_SHARE * self._budget, _LATE_COMPILES * everything)
         survey = state.survey(window)
-        proposed = list(
-            chain.from_iterable(lever(survey) for lever in (_OPENING if self._is_opening else _MAIN))
-        )
-        families = [(Shift.USUALLY, proposed)]
-        if self._is_late and not self._is_opening:
+        proposed = [
+            experiment for lever in (_OPENING if is_opening else _MAIN) for experiment in lever(survey)
+        ]
+        families = {Shift.USUALLY: proposed}
+        if self._is_late and not is_opening:
             proposed += skips.propose_late(survey)
-            families = [
-                (shift, [e for e in proposed if e.shift in members]) for shift, members in _FAMILIES.items()
-            ]
-        rounds = []
-        for shift, experiments in families:
-            count = _OPENING_BATCHES if self._is_opening else _BATCHES * (2 if shift == Shift.BACKEND else 1)
-            count = math.ceil(count / self.workers) * self.workers
+            families = {shift: [e for e in proposed if e.shift in kin] for shift, kin in _FAMILIES.items()}
+        rounds = [Round([], 0, 0)]
+        for shift, experiments in families.items():
+            count = _OPENING_BATCHES if is_opening else _BATCHES * (2 if shift == Shift.BACKEND else 1)
+            # Long enough for all its batches, unless that would leave few rounds to build on their results.
+            most = max(self._budget * (_OPENING_SHARE if is_opening else _ROUND_SHARE), 2.2 * everything)
+            span = min(max(self._budget / _ROUNDS, 1.1 * count * everything), most)
             longest = max(state.cost(unit, shift) for unit in window)
-            usable = left - self._closing_seconds(window, shift)
-            span = min(usable, max(self._budget / _ROUNDS, count * everything * 1.1))
-            if len(window) < self.workers:  # whole waves of compiles, or cores would idle
-                count = min(count, int(span / longest) * self.workers)
-            if count > 0:
-                rounds.append(
-                    plan_round(
-                        experiments, self.history, state.linked, count, span * self.workers, state.cost
-                    )
-                )
-        return max(rounds, key=lambda planned: planned.rate * bool(planned.batches), default=Round([], 0, 0))
+            span = min(max(span, longest), left - self._closing_seconds(window, shift))
+            waves = min(math.ceil(count / self.workers), int(span / longest))
+            if waves > 0:
+                room = waves * self.workers, span * self.workers
+                rounds.append(plan_round(experiments, self.history, state.linked, *room, state.cost))
+        return max(rounds, key=lambda planned: planned.rate * bool(planned.batches))
 
     def _closing_seconds(self, units: Sequence[int], shift: Shift) -> float:
         """The time to compile a round's winners together."""
-        return (
-            1.15
-            * self._slowness
-            * self._wall_seconds([self.state.cost(unit, shift, keep=True) for unit in units])
-        )
+        seconds = self._wall_seconds([self.state.cost(unit, shift, keep=True) for unit in units])
+        return seconds * self._slowness * _MARGIN
 
     def _run(self, planned: Round) -> None:
         state, before = self.state, self.state.linked
@@ -144,7 +135,7 @@ class Search:
         winners.sort(key=lambda experiment: experiment.gain, reverse=True)
         began, estimate = time.time(), closing / self._slowness
         accepted = self._combine(winners)
-        self._slowness = min(max((time.time() - began) / estimate * 1.15, 1), 2)
+        self._slowness = min(max((time.time() - began) / estimate * _MARGIN, 1), 2)
         if accepted:
             saved, claimed = before.size - accepted.linked.size, sum(e.gain for e in accepted.experiments)
             state.accept(accepted)
@@ -163,7 +154,8 @@ class Search:
         ]
         if len(candidates[1]) == len(candidates[0]):
             del candidates[0]
-        has_idle_cores = 2 * len(by_unit(winners)) <= self.workers
+        costs = [self.state.seconds[unit] for unit in by_unit(winners)]
+        has_idle_cores = self._wall_seconds(costs * 2) <= _MARGIN * self._wall_seconds(costs)
         best, enough = None, self.state.linked.size - sum(e.gain for e in candidates[-1]) / 2
         for _ in range(_COMBINING_TRIES):
             now, candidates = (candidates, []) if has_idle_cores else (candidates[:1], candidates[1:])
