@@ -3,6 +3,8 @@
 usage: python benchmarks/launcher.py [--clang CLANG] [--runs N] [--imports]
 
 Each figure is the median wall time of runs that alternate between plain clang and the launcher.
+Tuning shrinks these sources a lot, which also saves the code generator time: the smallest one shows
+the launcher's own cost best.
 """
 
 import argparse
@@ -28,17 +30,18 @@ def source(copies: int) -> str:
     return "".join(C_FILES["north.c"].replace("north", f"north{copies}_{index}") for index in range(copies))
 
 
+def milliseconds(argv: list[str], folder: Path) -> float:
+    start = time.perf_counter()
+    done = subprocess.run(argv, cwd=folder, check=True, capture_output=True)
+    if done.stderr:  # such as a note that the plan was not replayed
+        sys.exit(done.stderr.decode())
+    return 1000 * (time.perf_counter() - start)
+
+
 def median_times(argv: list[str], folder: Path, runs: int) -> tuple[float, float]:
     """Milliseconds without and with the launcher."""
-    times: tuple[list[float], list[float]] = [], []
-    for _ in range(runs + 1):
-        for samples, prefix in zip(times, ([], ["suboz-cc"]), strict=True):
-            start = time.perf_counter()
-            done = subprocess.run([*prefix, *argv], cwd=folder, check=True, capture_output=True)
-            samples.append(1000 * (time.perf_counter() - start))
-            if done.stderr:
-                sys.exit(done.stderr.decode())
-    return statistics.median(times[0][1:]), statistics.median(times[1][1:])
+    pairs = [(milliseconds(argv, folder), milliseconds(["suboz-cc", *argv], folder)) for _ in range(runs)]
+    return statistics.median(plain for plain, _ in pairs), statistics.median(ours for _, ours in pairs)
 
 
 def print_imports(argv: list[str], folder: Path) -> None:
@@ -60,6 +63,8 @@ def measure(clang: str, folder: Path, runs: int, with_imports: bool) -> None:
     for name, text in files.items():
         if name in COPIES:
             cases[f"replayed, {len(text.splitlines())} lines"] = [*SIZE_FLAGS, "-fPIC"], name
+    start_up = statistics.median(milliseconds([sys.executable, "-c", ""], folder) for _ in range(runs))
+    print(f"Python alone starts and ends in {start_up:.1f} ms")
     print(f"{'':24}{'plain':>9}{'suboz-cc':>11}{'added':>10}{'ratio':>7}  target")
     for label, (flags, name) in cases.items():
         argv = [clang, *flags, "-c", name, "-o", "timed.o"]

@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -100,17 +100,23 @@ def entries_in(folder: Path) -> list[Entry]:
     return read_plan(str(folder / DEFAULT_NAME)) if (folder / DEFAULT_NAME).exists() else []
 
 
+def inlines_all(entry: Entry) -> bool:
+    """Whether the search has found the large saving in one of the sample's files."""
+    return set(entry.decisions) == {"1"}
+
+
 def tune_until_saved(
     folder: Path,
     command: Sequence[str] = BUILD,
     *options: str,
     entries: int = 1,
+    counts: Callable[[Entry], bool] = lambda _: True,
     env: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Tune, with longer budgets if need be, until the plan in `folder` has that many entries."""
+    """Tune, with longer budgets if need be, until the plan in `folder` has that many entries that count."""
     for budget in _BUDGETS:
         done = run_tune(folder, command, *options, budget=budget, env=env)
-        if done.returncode == 0 and len(entries_in(folder)) >= entries:
+        if done.returncode == 0 and sum(map(counts, entries_in(folder))) >= entries:
             return done
         if done.returncode != 0 and "budget" not in done.stderr:
             break

@@ -1,13 +1,13 @@
 """One tuned project for all of the launcher's tests, and a fresh copy of it for each."""
 
 import pytest
-from projects import write_project
+from projects import inlines_all, tune_until_saved, write_project
 
 
 @pytest.fixture(scope="session")
 def tuned(clang, tmp_path_factory):
     project = write_project(tmp_path_factory.mktemp("tuned"), clang)
-    project.tune(entries=2)
+    tune_until_saved(project.folder, entries=2, counts=inlines_all)
     return project
 
 
