@@ -14,7 +14,7 @@ from suboz.compiler.elf import Elf, read_elf
 from suboz.errors import SubozError
 from suboz.report.builds import compare_builds
 
-FRAME = "int roomy(int n) {{ volatile char room[{}]; room[n] = 1; return scale(room[0]); }}\n"
+FRAME = "KEPT int roomy(int n) {{ volatile char room[{}]; room[n] = 1; return scale(room[0]); }}\n"
 
 
 def report(folder, *arguments, status=0):
@@ -45,8 +45,11 @@ def tuned(tmp_path_factory, clang, tmp_path):
 def builds(tmp_path_factory, clang):
     """Two folders. The second's `roomy` has a larger frame, and it has one more table."""
     root = tmp_path_factory.mktemp("builds")
-    for name, more in (("old", FRAME.format(200)), ("new", FRAME.format(5000) + "char table[999] = {1};\n")):
-        files = {**C_FILES, "more.c": f'#include "shared.h"\n{more}'}
+    for name, more in (
+        ("old", FRAME.format(200)),
+        ("new", FRAME.format(5000) + "KEPT char table[999] = {1};\n"),
+    ):
+        files = {**C_FILES, "more.c": f'#include "shared.h"\n#define KEPT __attribute__((retain))\n{more}'}
         write_project(root / name, clang, files, [*SIZE_FLAGS, "-fstack-size-section"], []).build_plainly()
     return root
 

@@ -6,6 +6,7 @@ import pytest
 from projects import BUILD, OUTPUT, entries_in, run_tune
 from tuned_samples import edit, tuned_copy, use_faulty_compiler
 
+from suboz.tune.baseline import preparing_order
 from suboz.tune.plan import load_plan
 from suboz.tune.store import PlanStore
 
@@ -101,6 +102,11 @@ def test_unchecked_progress_counts_only_if_it_is_newer_than_the_plan(tuned):
             assert [entry.key for entry in store.pending] == expected
             store.carry_over([], [])
             assert b"0-0" not in store.text([])
+
+
+def test_new_files_that_fit_the_budget_are_prepared_first():
+    sizes, known = [900, 10, 50, 500, 70, 800], [False, False, False, False, True, True]
+    assert preparing_order(sizes, known, affordable=100) == [2, 1, 3, 0, 5, 4]
 
 
 def test_the_curve_stays_short_and_keeps_its_ends(tmp_path):

@@ -94,11 +94,10 @@ def test_a_failing_check_writes_no_first_plan(clang, tmp_path):
     ("second_time", "message"),
     [
         ("exit 1", "fails with the tuned plan"),
-        ("echo 'char pad[9000] = {1};' >> more.h", "came out larger"),
+        ("echo '__attribute__((retain)) char pad[9000] = {1};' >> more.h", "came out larger"),
     ],
 )
 def test_a_rebuild_that_fails_or_grows_is_rejected(tuned, second_time, message):
-    edit(tuned.folder / "build.sh", "-Wl,--gc-sections", "")
     (tuned.folder / "more.h").touch()
     edit(tuned.folder / "main.cpp", "int scale", '#include "more.h"\nint scale')
     tuned.plan.unlink()

@@ -55,20 +55,20 @@ def describe_plan(path: Path) -> Report:
 def measure_plan(path: Path, command: Sequence[str], jobs: int | None = None) -> Report:
     plan, text = _load(path), path.read_bytes()
     with machine_faults_explained(), Guard() as scratch:
-        project, patience = record_project(command, Path(scratch.path("plain")), path.absolute().parent)
+        project, pace = record_project(command, Path(scratch.path("plain")), path.absolute().parent)
         # The recording has left a plain build, and whatever follows the report expects the usual one.
         if status := run_build(command, Path(scratch.path("tuned")), text):
             raise SubozError(
                 f"the build {shown(command)} fails with the plan, with status {status}", "run `suboz tune`"
             )
         with local_workers(jobs or core_count()) as pool:
-            baseline = make_baseline(project, inherit(project.units, plan.entries, []), pool, patience)
+            baseline = make_baseline(project, inherit(project.units, plan.entries, []), pool, pace)
             confirmer = baseline.confirmer
             tuned = confirmer.measure(baseline.replayed)
             report = summarise(path.name, project, confirmer.plain, tuned)
             report.notes += baseline.notes
             try:
-                report.levers, report.inlining = measure_levers(baseline, tuned, patience)
+                report.levers, report.inlining = measure_levers(baseline, tuned, pace.patience)
             except SubozError as error:
                 report.notes.append(f"The levers cannot be told apart: {error.cause}")
         _add_contents(report, project, confirmer, tuned)

@@ -14,6 +14,7 @@ from suboz.report.data import Report
 from suboz.report.summary import summarise
 from suboz.report.tables import sentences, tables
 from suboz.text import printable
+from suboz.tune.baseline import OUT_OF_TIME
 from suboz.tune.result import Progress, Tuned
 
 _SECONDS_BETWEEN_LINES = 10  # where there is no terminal to redraw
@@ -70,6 +71,8 @@ def print_summary(console: Console, tuned: Tuned, most: int) -> None:
     if tuned.best.size < tuned.old.size and (whole := sum(tuned.levers.values())):
         shares = ", ".join(f"{name} {saved / whole:.0%}" for name, saved in sorted(tuned.levers.items()))
         lines.append(f"This run's saving, from {tuned.compiles:,} compiles: {shares}.")
+    if OUT_OF_TIME in tuned.project.left_alone:
+        lines.append(f"To reach more files, raise --budget{', or run again' if tuned.plan else ''}.")
     if tuned.old.entries:
         lines.append(f"The old plan gave {tuned.old.size:,} bytes.")
     if not tuned.plan:

@@ -38,7 +38,7 @@ def tune(
     """KeyboardInterrupt ends it early: with the result so far, or by being raised if there is none yet."""
     workers = jobs or core_count()
     with machine_faults_explained(), PlanStore(plan, check is not None) as store, Guard() as scratch:
-        project, patience = record_project(command, Path(scratch.path("plain")), store.path.parent)
+        project, pace = record_project(command, Path(scratch.path("plain")), store.path.parent)
         rebuild = Rebuild(command, check, store, Path(scratch.folder), sizes_on_disk(project))
         started = time.time()
         deadline = started + budget
@@ -46,7 +46,7 @@ def tune(
         with local_workers(workers) as pool:
             inherited = inherit(project.units, store.published.entries, store.pending)
             start_by = started + budget * _PREPARING_SHARE
-            baseline = make_baseline(project, inherited, pool, patience, start_by, deadline)
+            baseline = make_baseline(project, inherited, pool, pace, start_by, deadline)
             if any(old.is_known for old in inherited):
                 deadline = max(deadline, time.time() + budget * _SEARCHING_SHARE)
             tuned = _starting_point(project, baseline, store)
