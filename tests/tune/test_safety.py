@@ -3,7 +3,7 @@
 import platform
 
 import pytest
-from projects import C_FILES, SIZE_FLAGS, run, write_files, write_project
+from projects import C_FILES, SIZE_FLAGS, inlines_all, run, tune_until_saved, write_files, write_project
 from searching import outcome_of, state_of
 
 from suboz.compiler.elf import read_elf
@@ -194,3 +194,23 @@ def test_a_project_full_of_traps_is_still_tuned(each_clang, tmp_path):
     placed = [s for s in read_elf(str(tmp_path / "traps.o")).sections if s.name == ".ramfunc"]
     assert len(placed) == 1
     assert run(["sh", "build.sh"], tmp_path).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "placement", ['#undef RAM\n#define RAM __attribute__((section(".ramfunc")))', "#define PRAGMA"]
+)
+def test_an_entry_goes_stale_when_a_header_puts_an_inlined_function_in_a_section(
+    each_clang, tmp_path, placement
+):
+    begin, end = (
+        f'#ifdef PRAGMA\n#pragma clang section text="{name}"\n#endif\n' for name in (".ramfunc", "")
+    )
+    north = C_FILES["north.c"].replace("static int", f"{begin}RAM static int")
+    files = C_FILES | {"north.c": north.replace("int north", f"{end}int north")}
+    files["shared.h"] += "#define RAM\n"
+    project = write_project(tmp_path, each_clang, files)
+    tune_until_saved(tmp_path, entries=2, counts=inlines_all)
+    assert b"settle_north" not in project.objects()["north.o"]
+    write_files(tmp_path, {"shared.h": files["shared.h"] + placement})
+    assert "north.o is not tuned" in project.build().stderr
+    assert b".ramfunc" in project.objects()["north.o"]

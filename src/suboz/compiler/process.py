@@ -165,7 +165,12 @@ class Guard(_Group):
         return child
 
     def close(self) -> None:
+        if not self._children:  # while the guard lives, in case we are killed half-way
+            self._remove_folder()
         super().close()
+        self._remove_folder()
+
+    def _remove_folder(self) -> None:
         for folder, _, names in os.walk(self.folder, topdown=False):
             for name in names:
                 os.unlink(os.path.join(folder, name))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from suboz.compiler.elf import Elf, code_digest
+from suboz.tune.checksum import code_part
 from suboz.tune.experiment import Shift
 from suboz.tune.image import Image, Linked, link
 from suboz.tune.plan import Entry
@@ -55,7 +56,11 @@ class Confirmer:
 
     def confirm(self) -> Confirmed:
         """The search's state, less the units that it does nothing for. Raises LinkError."""
-        built = {i: b for i, b in self._build().items() if b.as_given.entry.code != self._plain_code.get(i)}
+        built = {
+            i: b
+            for i, b in self._build().items()
+            if code_part(b.as_given.entry.code) != self._plain_code.get(i)
+        }
         for program in self._programs:
             unit = built.get(program.units[0]) if program.is_lto else None
             if unit and Elf(unit.as_given.output).stored_size() >= self.plain.sizes[program.output]:

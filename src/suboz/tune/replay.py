@@ -6,8 +6,9 @@ So a stale entry costs one wasted compile, and can never give wrong code.
 
 from suboz.compiler.channel import replay_inlining
 from suboz.compiler.command import Command
-from suboz.compiler.elf import Elf, code_digest, read_elf
+from suboz.compiler.elf import Elf, read_elf
 from suboz.compiler.process import Guard
+from suboz.tune.checksum import checksum, covers_sections, dump_options
 from suboz.tune.flags import flags_for, lto_objects
 from suboz.tune.plan import COMPILE, THIN_LTO, Entry
 
@@ -23,6 +24,7 @@ def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, byt
     cpu_seconds += (len(entry.decisions) + len(entry.settings)) // 10
     with Guard(unfinished=(command.output,)) as guard:
         options = [] if entry.kind == THIN_LTO else replay_inlining(guard.path("inline"), entry.decisions)
+        options += dump_options(guard) if covers_sections(entry.code) else []
         argv = command.with_flags([*extra, *flags_for(entry, options, guard)])
         del argv[: len(command.compiler) - 1]  # a wrapper might compile elsewhere, without our files
         if guard.wait(guard.spawn(argv, cpu_seconds=cpu_seconds)) != 0 or not _is_tuned(
@@ -36,4 +38,4 @@ def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, byt
 
 def _is_tuned(command: Command, entry: Entry, guard: Guard) -> bool:
     objects = [read_elf(command.output)] if entry.kind == COMPILE else list(map(Elf, lto_objects(guard)))
-    return code_digest(objects) == entry.code
+    return checksum(objects, guard) == entry.code

@@ -14,13 +14,14 @@ from suboz.advisors.inline import DefaultInlining, InlineSession
 from suboz.advisors.named_calls import NAMING_OPTIONS, REMARK_FILTER, Call, answer_by_name
 from suboz.compiler.channel import INLINE, channel_options
 from suboz.compiler.command import Compile, classify, linker_flags, llvm_flags
-from suboz.compiler.elf import Elf, code_digest
+from suboz.compiler.elf import Elf
 from suboz.compiler.host import CompilerTimeoutError, Session
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.passes import Run, Schedule, numbers_of, read_schedule
 from suboz.compiler.probe import probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
+from suboz.tune.checksum import DUMP_OPTION, checksum, dump_options
 from suboz.tune.flags import OBJECT_NAME, flags_for, lto_objects
 from suboz.tune.objects import Pieces, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
@@ -194,6 +195,8 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
         options, extra = list[str](), list[str]()
         if unit.kind != THIN_LTO:
             options += [*channel_options(INLINE, guard.path(INLINE)), *NAMING_OPTIONS]
+        if request.keep and DUMP_OPTION in probe([unit.compiler]).options:
+            options += dump_options(guard)
         if unit.kind == COMPILE:
             extra += [f"-Rpass-missed={REMARK_FILTER}", "-fstack-size-section"]
             extra += [] if request.as_given else SECTION_FLAGS
@@ -214,8 +217,8 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
                 raise TrialError(f"{unit.label} does not build under suboz: {cause}", fix="none is needed")
             generated = lto_objects(guard)
             output = guard.read(IMAGE_NAME) if unit.link else generated[0]
-    objects = [Elf(data, unit.label) for data in generated]
-    entry.code = code_digest(objects)
+            objects = [Elf(data, unit.label) for data in generated]
+            entry.code = checksum(objects, guard)
     entry.decisions = "".join(["01"[decision] for _, decision in calls])
     pieces = read_pieces(objects, unit.index, is_lto=unit.kind != COMPILE)
     schedule = read_schedule(finished.stderr, _SKIPPABLE_NAMES) if request.renumber else None
