@@ -25,7 +25,7 @@ from suboz.tune.plan import format_plan
 PAGE = (Path(__file__).parents[2] / "docs/build-systems.md").read_text(encoding="utf-8")
 TUNE = "suboz tune -- "
 PROGRAMS = ("first", "second")
-ENTRIES = 2  # of north.c and the two compiles of south.c, any two reach both programs
+ENTRIES = 3  # north.c, and the two compiles of south.c
 
 
 def block(heading, language="sh"):

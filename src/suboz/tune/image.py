@@ -22,6 +22,12 @@ class Image(NamedTuple):
 class Linked(NamedTuple):
     pieces: dict[str, Piece]  # the live ones, each from the unit whose copy the linker takes
     weights: dict[str, float]  # bytes of each; folded functions share theirs
+    parts: tuple["Linked", ...] = ()
+
+    @property
+    def each(self) -> tuple["Linked", ...]:
+        """One for each image. Two programs can take a symbol, such as `main`, from different units."""
+        return self.parts or (self,)
 
     @property
     def size(self) -> float:
@@ -29,18 +35,21 @@ class Linked(NamedTuple):
 
     def by_unit(self) -> defaultdict[int, float]:
         sizes: defaultdict[int, float] = defaultdict(float)
-        for key, weight in self.weights.items():
-            sizes[self.pieces[key].unit] += weight
+        for part in self.each:
+            for key, weight in part.weights.items():
+                sizes[part.pieces[key].unit] += weight
         return sizes
 
 
 def link(images: Sequence[Image], units: Sequence[Pieces]) -> Linked:
     """All images together. A piece that is in two of them weighs twice."""
-    total = _link_one(images[0], units)
-    for image in images[1:]:
-        pieces, weights = _link_one(image, units)
-        for key, weight in weights.items():
-            total.pieces.setdefault(key, pieces[key])
+    parts = tuple(_link_one(image, units) for image in images)
+    if len(parts) == 1:
+        return parts[0]
+    total = Linked({}, {}, parts)
+    for part in parts:
+        for key, weight in part.weights.items():
+            total.pieces.setdefault(key, part.pieces[key])
             total.weights[key] = total.weights.get(key, 0) + weight
     return total
 

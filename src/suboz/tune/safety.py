@@ -16,6 +16,7 @@ from suboz.tune.unit import CALLEE, Choices, Unit
 BARE_METAL_STACK_GROWTH = 32  # bytes, in the deepest chain of direct calls from any function
 RECURSIVE_FRAME_GROWTH = 256  # bytes, or doubling if that is more, for a function that can recurse
 
+_ANY_STANDARD = "std::*"
 _STANDARD_LIBRARY = re.compile(r"_Z(T[VIST])?N?K?S[tsoiad]")
 
 
@@ -44,20 +45,20 @@ class Safety:
         plain: Sequence[Pieces],
         linked: Linked,
     ) -> None:
-        self._plain, self._plain_pieces = plain, linked.pieces
+        self._plain, self._plain_images = plain, linked.each
         loops = looping(units, prepared)
         self.limits = {index: _limits(units[index], ready, loops) for index, ready in prepared.items()}
         self._recursive = recursive(units, prepared)
-        self._imported = {key for key, piece in linked.pieces.items() if piece.unit < 0}
-        is_dynamic = all(image.import_bytes for image in images)
-        self._has_standard_library = is_dynamic and any(map(_STANDARD_LIBRARY.match, self._imported))
+        self._imports = [
+            (set(image.units), _imports(image, part)) for image, part in zip(images, linked.each, strict=True)
+        ]
         needed = set[str]().union(
             *(image.needed for image in images), *(pieces.undefined for pieces in plain)
         )
         # A template that one file happens to instantiate can be all that another file links against.
         self._lent = {key for pieces in plain for key in needed.intersection(pieces.by_key) - pieces.strong}
         self.bare_metal = {unit.index for unit in units if is_bare_metal(unit)}
-        self._depths = _stack_depths(linked.pieces) if self.bare_metal else {}
+        self._depths = [_stack_depths(part.pieces) if self.bare_metal else {} for part in linked.each]
 
     def faults(
         self, units: Sequence[Pieces], changed: Iterable[int], before: Linked, linked: Linked
@@ -67,30 +68,38 @@ class Safety:
         for index in changed:
             faults |= self._new_dependencies(units[index], index)
             faults |= _moved(units[index], self._plain[index])
-        for key in self._recursive & linked.pieces.keys() & self._plain_pieces.keys():
-            frame = self._plain_pieces[key].frame
-            if linked.pieces[key].frame > frame + max(frame, RECURSIVE_FRAME_GROWTH):
-                faults.add(key)
-        return faults | (self._deepened(before.pieces, linked.pieces) if self.bare_metal else set())
+        for plain, depths, old, new in zip(
+            self._plain_images, self._depths, before.each, linked.each, strict=True
+        ):
+            for key in self._recursive & new.pieces.keys() & plain.pieces.keys():
+                frame = plain.pieces[key].frame
+                if new.pieces[key].frame > frame + max(frame, RECURSIVE_FRAME_GROWTH):
+                    faults.add(key)
+            if self.bare_metal:
+                faults |= self._deepened(depths, old.pieces, new.pieces)
+        return faults
 
     def is_linkable(self, symbol: str, unit: int) -> bool:
         """Whether the plain build shows that a reference to `symbol` will resolve."""
-        if symbol in self._plain[unit].undefined or symbol in self._imported:
+        if symbol in self._plain[unit].undefined:
             return True
-        return self._has_standard_library and bool(_STANDARD_LIBRARY.match(symbol))
+        name = _ANY_STANDARD if _STANDARD_LIBRARY.match(symbol) else symbol
+        return all(symbol in imports or name in imports for units, imports in self._imports if unit in units)
 
     def _new_dependencies(self, pieces: Pieces, unit: int) -> set[str]:
         """A C99 `inline` need have no definition, nor a function that is only called from dead code."""
         new = {symbol for symbol in pieces.undefined if not self.is_linkable(symbol, unit)}
         return new and new | {key for key, piece in pieces.by_key.items() if not new.isdisjoint(piece.refs)}
 
-    def _deepened(self, before: Mapping[str, Piece], pieces: Mapping[str, Piece]) -> set[str]:
+    def _deepened(
+        self, plain_depths: Mapping[str, int], before: Mapping[str, Piece], pieces: Mapping[str, Piece]
+    ) -> set[str]:
         depths = _stack_depths(pieces)
         over = [
             key
             for key, depth in depths.items()
             if pieces[key].unit in self.bare_metal
-            and depth > self._depths.get(key, depth) + BARE_METAL_STACK_GROWTH
+            and depth > plain_depths.get(key, depth) + BARE_METAL_STACK_GROWTH
         ]
 
         def deepest_callees(key: str) -> list[str]:
@@ -103,6 +112,12 @@ class Safety:
             key for key in chains if key in before and not set(pieces[key].refs) <= set(before[key].refs)
         }
         return grown | calling_more or chains
+
+
+def _imports(image: Image, linked: Linked) -> set[str]:
+    imports = {key for key, piece in linked.pieces.items() if piece.unit < 0}
+    has_shared_library = image.import_bytes and any(map(_STANDARD_LIBRARY.match, imports))
+    return imports | {_ANY_STANDARD} if has_shared_library else imports
 
 
 def _limits(unit: Unit, prepared: Prepared, loops: set[str]) -> Limits:

@@ -36,8 +36,9 @@ class UnitView:
     @cached_property
     def live(self) -> dict[str, int]:
         """Bytes of code in each function that the images take from this unit."""
-        pieces = ((key, self.linked.pieces.get(key)) for key in self.trial.pieces.by_key)
-        return {key: p.code for key, p in pieces if p and p.code and p.unit == self.unit.index}
+        own = self.trial.pieces.by_key
+        pieces = ((key, part.pieces[key]) for part in self.linked.each for key in own if key in part.pieces)
+        return {key: piece.code for key, piece in pieces if piece.code and piece.unit == self.unit.index}
 
     @cached_property
     def _absorbers(self) -> Mapping[str, set[str]]:
