@@ -16,7 +16,7 @@ LAYERS = [
     {"estimator"},
     {"compiler", "model"},
     {"logs"},
-    {"tensors", "files", "text"},
+    {"tensors", "files", "text", "graphs"},
     {"errors"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

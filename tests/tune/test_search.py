@@ -10,9 +10,9 @@ from projects import C_FILES, SIZE_FLAGS, entries_in, run, tune_until_saved, wri
 from searching import lld_flags, state_of
 
 from suboz.compiler.probe import probe
+from suboz.graphs import components, reachable
 from suboz.tune.batches import plan_round
 from suboz.tune.experiment import History, score
-from suboz.tune.graphs import components, reachable
 from suboz.tune.levers import inlining, skips
 from suboz.tune.program import relink
 from suboz.tune.search import Search

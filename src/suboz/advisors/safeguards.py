@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping
 
 from suboz.compiler.elf import STB_GLOBAL, Elf
 from suboz.compiler.ir import Function, read_functions
+from suboz.graphs import reachable
 
 # Names in namespace std. The library defines whatever its headers leave to it.
-_STANDARD_LIBRARY = re.compile(r"_Z(?:T[VTIS]|T[hv][n\d_]+)?(?:N[KRO]*)?S[tabsiod]")
+STANDARD_LIBRARY = re.compile(r"_Z(?:T[VTIS]|T[hv][n\d_]+)?(?:N[KRO]*)?S[tabsiod]")
 # Assembly can read its frame or define labels, and __builtin_constant_p sees only what was inlined.
 _SEES_INLINING = re.compile(r' asm [a-z ]*"[^"]|call i1 @llvm\.is\.constant')
 
@@ -22,23 +23,18 @@ def sensitive_functions(ir_text: str, functions: Mapping[str, Function]) -> set[
         for name, function in functions.items()
         if function.section
         or function.is_fragile
-        or (function.linkage == "available_externally" and not _STANDARD_LIBRARY.match(name))
+        or (function.linkage == "available_externally" and not STANDARD_LIBRARY.match(name))
     }
 
 
 def with_callees(names: Collection[str], functions: Mapping[str, Function]) -> set[str]:
     """`names` and all that they reach. LLVM decides as it would alone only if those are as it left them."""
-    reached, waiting = set(names), list(names)
-    while waiting:
-        fresh = {callee for callee in functions[waiting.pop()].calls if callee in functions} - reached
-        reached |= fresh
-        waiting += fresh
-    return reached
+    return reachable(names, lambda name: functions.keys() & functions[name].calls)
 
 
 def new_needs(candidate: Elf, plain: Elf) -> set[str]:
     """Symbols that only `candidate` needs from elsewhere, so that nothing shows that the link has them."""
-    return {name for name in _needs(candidate) - _needs(plain) if not _STANDARD_LIBRARY.match(name)}
+    return {name for name in _needs(candidate) - _needs(plain) if not STANDARD_LIBRARY.match(name)}
 
 
 def _needs(elf: Elf) -> set[str]:

@@ -4,11 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from suboz.graphs import reachable
 from suboz.report.data import Saving, with_rest
 from suboz.report.demangle import demangle
 from suboz.tune.baseline import Baseline
 from suboz.tune.confirm import Confirmed
-from suboz.tune.graphs import reachable
 from suboz.tune.image import Linked, link
 from suboz.tune.objects import name_of
 from suboz.tune.unit import OPTION, Choices, Request, Trial, frozen, named_choices, try_choices

@@ -110,7 +110,7 @@ def _files(project: Project, confirmer: Confirmer, side: Confirmed) -> list[Elf]
 
 def _frames(side: Confirmed) -> dict[str, int]:
     frames: dict[str, int] = {}
-    for key, piece in side.linked.pieces.items():
+    for key, piece in (item for image in side.linked.each for item in image.pieces.items()):
         if piece.code:
             name = demangle(name_of(key))
             frames[name] = max(piece.frame, frames.get(name, 0))

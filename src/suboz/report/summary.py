@@ -16,10 +16,11 @@ def summarise(title: str, project: Project, plain: Confirmed, tuned: Confirmed) 
     """Totals come from the real links, and rows from the link model. One row holds the difference."""
 
     def parts(side: Confirmed) -> Iterator[tuple[str, str, float]]:
-        for key, piece in side.linked.pieces.items():
-            if piece.unit >= 0:
-                name = demangle(name_of(key)) if piece.code else DATA
-                yield project.units[piece.unit].label, name, side.linked.weights[key]
+        for image in side.linked.each:
+            for key, piece in image.pieces.items():
+                if piece.unit >= 0:
+                    name = demangle(name_of(key)) if piece.code else DATA
+                    yield project.units[piece.unit].label, name, image.weights[key]
 
     total = Row("total", plain.size, tuned.size)
     labels = {program.output: program.label for program in project.programs}

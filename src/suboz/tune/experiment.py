@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from suboz.tune.graphs import reachable
+from suboz.graphs import reachable
 from suboz.tune.image import Linked
 from suboz.tune.unit import OPTION, SETTING, SKIP, Choices
 

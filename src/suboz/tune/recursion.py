@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from suboz.compiler.ir import ANY_POINTER
-from suboz.tune.graphs import on_cycles
+from suboz.graphs import on_cycles
 from suboz.tune.prepare import Prepared, function_key
 from suboz.tune.unit import Unit
 

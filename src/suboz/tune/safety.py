@@ -1,12 +1,12 @@
 """What the search must leave alone, and the checks on every trial that catch what it could not foresee."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from suboz.advisors.named_calls import UNNAMED
-from suboz.tune.graphs import components, reachable
+from suboz.advisors.safeguards import STANDARD_LIBRARY
+from suboz.graphs import components, reachable
 from suboz.tune.image import Image, Linked
 from suboz.tune.objects import Piece, Pieces, name_of
 from suboz.tune.prepare import Prepared, function_key
@@ -17,7 +17,6 @@ BARE_METAL_STACK_GROWTH = 32  # bytes, in the deepest chain of direct calls from
 RECURSIVE_FRAME_GROWTH = 256  # bytes, or doubling if that is more, for a function that can recurse
 
 _ANY_STANDARD = "std::*"
-_STANDARD_LIBRARY = re.compile(r"_Z(T[VIST])?N?K?S[tsoiad]")
 
 
 class Limits(NamedTuple):
@@ -83,7 +82,7 @@ class Safety:
         """Whether the plain build shows that a reference to `symbol` will resolve."""
         if symbol in self._plain[unit].undefined:
             return True
-        name = _ANY_STANDARD if _STANDARD_LIBRARY.match(symbol) else symbol
+        name = _ANY_STANDARD if STANDARD_LIBRARY.match(symbol) else symbol
         return all(symbol in imports or name in imports for units, imports in self._imports if unit in units)
 
     def _new_dependencies(self, pieces: Pieces, unit: int) -> set[str]:
@@ -116,7 +115,7 @@ class Safety:
 
 def _imports(image: Image, linked: Linked) -> set[str]:
     imports = {key for key, piece in linked.pieces.items() if piece.unit < 0}
-    has_shared_library = image.import_bytes and any(map(_STANDARD_LIBRARY.match, imports))
+    has_shared_library = image.import_bytes and any(map(STANDARD_LIBRARY.match, imports))
     return imports | {_ANY_STANDARD} if has_shared_library else imports
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from suboz.tune.graphs import reachable
+from suboz.graphs import reachable
 from suboz.tune.image import Linked
 from suboz.tune.objects import name_of
 from suboz.tune.plan import is_plain_name
