@@ -81,7 +81,7 @@ def print_summary(console: Console, tuned: Tuned, most: int) -> None:
     elif tuned.was_interrupted:
         lines += [report.headline(), f"Interrupted. The next run goes on from {tuned.plan}."]
     else:
-        lines += [report.headline(), f"Wrote {tuned.plan}. Commit it; builds through suboz-cc replay it."]
+        lines += [report.headline(), f"Wrote {tuned.plan}, which builds through suboz-cc replay."]
     _print_lines(console, lines)
 
 
