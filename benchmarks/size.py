@@ -71,6 +71,11 @@ class Build:
         shell(self.command(launcher, *words), self.folder, SUBOZ_PLAN=str(self.folder / "suboz.plan"))
         return read_elf(str(self.folder / "image")).stored_size(), time.monotonic() - started
 
+    def code_size(self) -> int:
+        return sum(
+            section.size for section in read_elf(str(self.folder / "image")).sections if section.is_code
+        )
+
     def run(self) -> tuple[str, float]:
         """The program's output, and its best time of five."""
         times, output = [], ""
@@ -99,7 +104,7 @@ def compare(project: Project, args: argparse.Namespace, folder: Path) -> float:
     """Print the project's row, and return its size as a share of the plain one."""
     build = Build(project, args.variant, args.clang, folder)
     (plain, plain_seconds), (expected, plain_run) = build.measure(), build.run()
-    started = time.monotonic()
+    plain_code, started = build.code_size(), time.monotonic()
     tune = ["suboz", "tune", f"--budget={args.budget}", "--plan=suboz.plan", "--"]
     printed, tuning = shell([*tune, *build.command("suboz-cc ")], folder), time.monotonic() - started
     (tuned, seconds), (output, tuned_run) = build.measure("suboz-cc "), build.run()
@@ -107,7 +112,9 @@ def compare(project: Project, args: argparse.Namespace, folder: Path) -> float:
         raise SystemExit(f"{project.name} prints something else when tuned")
     speed = f", runs x{tuned_run / plain_run:.2f}" if plain_run else ""
     print(f"{project.name:18}{plain:10,} ->{tuned:10,}{1 - tuned / plain:8.2%} smaller", end="")
-    print(f"  (tuned in {tuning:.0f} s, builds x{seconds / plain_seconds:.2f}{speed})")
+    plan = sum(file.stat().st_size for file in folder.glob("suboz.plan"))
+    print(f"  (code {1 - build.code_size() / plain_code:.2%}, plan {plan:,} bytes,", end="")
+    print(f" tuned in {tuning:.0f} s, builds x{seconds / plain_seconds:.2f}{speed})")
     details = [line for line in printed.splitlines() if line.startswith("This run's saving")]
     for line in details + ([rivals(build, plain)] if args.rivals else []):
         print(f"{'':20}{line}", flush=True)

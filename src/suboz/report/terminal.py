@@ -81,7 +81,7 @@ def print_summary(console: Console, tuned: Tuned, most: int) -> None:
     elif tuned.was_interrupted:
         lines += [report.headline(), f"Interrupted. The next run goes on from {tuned.plan}."]
     else:
-        lines += [report.headline(), f"Wrote {tuned.plan}, which builds through suboz-cc replay."]
+        lines += [report.headline(), f"Wrote {tuned.plan}. Every build through suboz-cc will replay it."]
     _print_lines(console, lines)
 
 

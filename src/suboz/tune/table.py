@@ -1,8 +1,9 @@
 """Every option, setting and pass that a plan can name. A plan cannot carry any other compiler flag.
 
 Each one switches an optimisation off, moves a threshold, or picks among alternatives that LLVM holds
-legal. `promise` is the share of a function's size, in percent, that trying it saved on average on the
-training projects. It only orders the search. Released names keep their meaning.
+legal. `promise` is the share of a function's size, in percent, that trying it may save: a rounded average
+from the training projects on x86-64, and a guess for other targets. It only orders the search.
+Released names keep their meaning.
 """
 
 X86, ARM, AARCH64, RISCV = "x86", "arm", "aarch64", "riscv"
