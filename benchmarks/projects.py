@@ -61,15 +61,16 @@ def _unpack(package: str, prepare: str, tree: Path) -> None:
 
 def _apt(home: Path) -> list[str]:
     """apt-get with private lists of source packages, from the archives that the machine already uses."""
+    lists = home / "lists"  # apt deletes whatever else it finds in there
     settings = {
         "Etc::SourceList": home / "list",
         "Etc::SourceParts": "-",
-        "State::Lists": home,
+        "State::Lists": lists,
         "Cache": home,
     }
     apt = ["apt-get", "-qq", *(f"-oDir::{name}={value}" for name, value in settings.items())]
-    if not any(home.glob("*Sources*")):
-        (home / "partial").mkdir(parents=True, exist_ok=True)
+    if not any(lists.glob("*Sources*")):
+        (lists / "partial").mkdir(parents=True, exist_ok=True)
         line = (
             "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(REPO_URI) $(RELEASE) main"
         )
