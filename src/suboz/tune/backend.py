@@ -11,7 +11,15 @@ from suboz.compiler.process import Guard
 from suboz.files import write_atomically
 from suboz.tune.flags import OBJECT_NAME, flags_for
 from suboz.tune.plan import Entry
-from suboz.tune.unit import OPTION, SECTION_FLAGS, Request, TrialError, Unit, time_left, try_choices
+from suboz.tune.unit import (
+    SECTION_FLAGS,
+    Request,
+    TrialError,
+    Unit,
+    options_only,
+    time_left,
+    try_choices,
+)
 
 
 class Backend(NamedTuple):
@@ -32,7 +40,7 @@ def make_backend(request: Request, entry: Entry) -> Backend:
                 raise TrialError(f"{unit.label} does not compile to IR", fix="none is needed")
             write_atomically(path := f"{unit.bitcode}.optimised", guard.read(OBJECT_NAME))
     backend = replace(unit, bitcode=path, flags=(*unit.flags, *NO_OPTIMISER))
-    options = {key: name for key, name in request.choices.items() if key[0] == OPTION}
+    options = options_only(request.choices)
     trial = try_choices(
         Request(backend, options, request.deadline, renumber=True, keep=True, limit=request.limit)
     )

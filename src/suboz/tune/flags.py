@@ -21,7 +21,7 @@ _PIPELINES = {FULL_LTO: "forceattrs,lto<O2>,default<Oz>", THIN_LTO: "forceattrs,
 def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool = False) -> list[str]:
     """Driver flags that apply `entry` and the LLVM `options`, which supply its inlining decisions.
 
-    An LTO link also leaves its machine code in the guard's folder, for `lto_objects`.
+    An LTO link also leaves its machine code in the guard's folder, for `generated_objects`.
     """
     options = [*options, *(ALL_OPTIONS[name].text for name in entry.options)]
     if entry.settings:
@@ -40,8 +40,8 @@ def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool =
     return flags
 
 
-def lto_objects(guard: Guard) -> list[bytes]:
-    """The objects that an LTO link generated: one, or with ThinLTO one for each module."""
+def generated_objects(guard: Guard) -> list[bytes]:
+    """The objects in the guard's folder: one, or from a ThinLTO link one for each module."""
     names = [name for name in os.listdir(guard.folder) if name.startswith(OBJECT_NAME)]
     objects = [guard.read(name) for name in sorted(names, key=lambda name: (len(name), name))]
     return [data for data in objects if data]

@@ -10,7 +10,7 @@ from suboz.compiler.host import run
 from suboz.compiler.ir import Function, call_graph, read_addresses, read_functions, read_tail_calls
 from suboz.compiler.passes import numbers_of
 from suboz.compiler.process import Guard
-from suboz.tune.flags import OBJECT_NAME, lto_objects
+from suboz.tune.flags import OBJECT_NAME, generated_objects
 from suboz.tune.objects import Pieces, local_key, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, Entry
 from suboz.tune.program import run_link
@@ -73,7 +73,7 @@ def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> 
                 *llvm_flags("-stack-size-section"), f"--lto-obj-path={guard.path(OBJECT_NAME)}"
             )
             size = run_link(unit.link, guard, {}, extra, unit.label).stored_size()
-            plain = read_pieces(map(Elf, lto_objects(guard)), unit.index, is_lto=True)
+            plain = read_pieces(map(Elf, generated_objects(guard)), unit.index, is_lto=True)
         first, optimised, optimised_functions = try_choices(request), "".join(texts), functions
     addresses = set[str]().union(*map(read_addresses, texts))
     calls, tail_calls = call_graph(optimised_functions), read_tail_calls(optimised)

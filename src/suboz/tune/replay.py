@@ -9,7 +9,7 @@ from suboz.compiler.command import Command
 from suboz.compiler.elf import Elf, read_elf
 from suboz.compiler.process import Guard
 from suboz.tune.checksum import checksum, covers_sections, dump_options
-from suboz.tune.flags import flags_for, lto_objects
+from suboz.tune.flags import flags_for, generated_objects
 from suboz.tune.plan import COMPILE, THIN_LTO, Entry
 
 # Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.
@@ -37,5 +37,7 @@ def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, byt
 
 
 def _is_tuned(command: Command, entry: Entry, guard: Guard) -> bool:
-    objects = [read_elf(command.output)] if entry.kind == COMPILE else list(map(Elf, lto_objects(guard)))
+    objects = (
+        [read_elf(command.output)] if entry.kind == COMPILE else list(map(Elf, generated_objects(guard)))
+    )
     return checksum(objects, guard) == entry.code

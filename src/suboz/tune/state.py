@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from suboz.compiler.host import CompilerTimeoutError
 from suboz.compiler.passes import numbers_of
-from suboz.compiler.probe import probe
 from suboz.errors import SubozError
 from suboz.tune.backend import Backend, make_backend
 from suboz.tune.batches import by_unit
@@ -20,7 +19,17 @@ from suboz.tune.prepare import Prepared
 from suboz.tune.safety import Safety
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import EARLY_PASSES, FRAME_POINTER
-from suboz.tune.unit import OPTION, SKIP, Choices, Request, Trial, Unit, frozen, skipped_runs, try_choices
+from suboz.tune.unit import (
+    SKIP,
+    Choices,
+    Request,
+    Trial,
+    Unit,
+    frozen,
+    options_only,
+    skipped_runs,
+    try_choices,
+)
 
 # Against a whole compile that logs nothing:
 _LOGGING_COST = 1.3
@@ -70,8 +79,6 @@ class State:
         self.seconds = {i: t.seconds / (_LOGGING_COST if t.schedule else 1) for i, t in self.trials.items()}
         self.compiles = 0
         self._roots = frozenset[str]().union(*(image.roots for image in images))
-        options = {compiler: probe([compiler]).options for compiler in {units[i].compiler for i in prepared}}
-        self._options = {index: options[units[index].compiler] for index in prepared}
         self._has_late_skips: set[int] = set()
         self._backends: dict[int, Backend] = {}
 
@@ -101,7 +108,6 @@ class State:
                 self.trials[i],
                 self.choices[i],
                 self.safety.limits[i],
-                self._options[i],
                 self.linked,
             )
             for i in indices
@@ -124,7 +130,7 @@ class State:
         runs = skipped_runs(choices)
         limit = 20 + 10 * self.seconds[unit]
         if shift == Shift.BACKEND and not keep and (backend := self._backends.get(unit)):
-            options = {key: name for key, name in choices.items() if key[0] == OPTION}
+            options = options_only(choices)
             return Request(
                 backend.unit, options, deadline, tuple(numbers_of(runs, backend.schedule)), limit=limit
             )

@@ -22,7 +22,6 @@ class UnitView:
     trial: Trial
     choices: Choices
     limits: Limits
-    llvm_options: frozenset[str]
     linked: Linked
     _affected: dict[str, frozenset[str]] = field(default_factory=dict)
 

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 from suboz.advisors.inline import DefaultInlining, InlineSession
@@ -22,7 +22,7 @@ from suboz.compiler.probe import probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 from suboz.tune.checksum import DUMP_OPTION, checksum, dump_options
-from suboz.tune.flags import OBJECT_NAME, flags_for, lto_objects
+from suboz.tune.flags import OBJECT_NAME, flags_for, generated_objects
 from suboz.tune.objects import Pieces, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
 from suboz.tune.table import ALL_OPTIONS, SETTINGS, SKIPPABLE
@@ -37,6 +37,11 @@ SECTION_FLAGS = ("-ffunction-sections", "-fdata-sections")
 IMAGE_NAME = "image"
 _RENUMBERING_TRIES = 4
 _SKIPPABLE_NAMES = sorted({name for name, _ in SKIPPABLE})
+
+
+@cache
+def _llvm_options(compiler: str) -> frozenset[str]:
+    return probe([compiler]).options
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,14 @@ class Unit:
             for flag in SECTION_FLAGS
         )
 
-    @cached_property
+    @property
+    def llvm_options(self) -> frozenset[str]:
+        return _llvm_options(self.compiler)
+
+    @property
     def can_skip_passes(self) -> bool:
         """ThinLTO's threads share the counter that numbers the passes."""
-        return self.kind != THIN_LTO and "opt-bisect" in probe([self.compiler]).options
+        return self.kind != THIN_LTO and "opt-bisect" in self.llvm_options
 
     def argv(self, guard: Guard, extra: list[str]) -> list[str]:
         if self.link:
@@ -121,6 +130,10 @@ def skipped_runs(choices: Choices) -> list[Run]:
     return [key[1:] for key in choices if key[0] == SKIP]
 
 
+def options_only(choices: Choices) -> Choices:
+    return {key: name for key, name in choices.items() if key[0] == OPTION}
+
+
 def try_choices(request: Request) -> Trial:
     choices = request.choices
 
@@ -129,7 +142,7 @@ def try_choices(request: Request) -> Trial:
         return choices.get((CALLEE, call.callee), call.is_cheap) if decision is None else decision
 
     entry = Entry(request.unit.kind, request.unit.key, request.unit.label)
-    entry.options = sorted(name for key, name in choices.items() if key[0] == OPTION)
+    entry.options = sorted(options_only(choices).values())
     entry.settings = sorted((key[1], name) for key, name in choices.items() if key[0] == SETTING)
     entry.skips = list(request.skips)
     runs = skipped_runs(choices)
@@ -195,7 +208,7 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
         options, extra = list[str](), list[str]()
         if unit.kind != THIN_LTO:
             options += [*channel_options(INLINE, guard.path(INLINE)), *NAMING_OPTIONS]
-        if request.keep and DUMP_OPTION in probe([unit.compiler]).options:
+        if request.keep and DUMP_OPTION in unit.llvm_options:
             options += dump_options(guard)
         if unit.kind == COMPILE:
             extra += [f"-Rpass-missed={REMARK_FILTER}", "-fstack-size-section"]
@@ -215,7 +228,7 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
                 ]
                 cause = (errors or [b"status %d" % finished.status])[0].decode(errors="replace")
                 raise TrialError(f"{unit.label} does not build under suboz: {cause}", fix="none is needed")
-            generated = lto_objects(guard)
+            generated = generated_objects(guard)
             output = guard.read(IMAGE_NAME) if unit.link else generated[0]
             objects = [Elf(data, unit.label) for data in generated]
             entry.code = checksum(objects, guard)

@@ -13,7 +13,7 @@ def propose(survey: Survey) -> Iterator[Experiment]:
         writes, code, index = frozenset(view.live), sum(view.live.values()), view.unit.index
         given = " ".join(view.unit.flags)
         for name, option in (OPTIONS if view.unit.can_skip_passes else ALL_OPTIONS).items():
-            is_usable = option.suits(view.family) and option.group.lstrip("-") in view.llvm_options
+            is_usable = option.suits(view.family) and option.group.lstrip("-") in view.unit.llvm_options
             if writes and is_usable and option.group not in given:
                 key = OPTION, option.group
                 change = {key: None if view.choices.get(key) == name else name}

@@ -11,7 +11,7 @@ _FRAME_POINTER_BYTES = 12  # its saving hardly grows with the function
 
 
 def can_set(view: UnitView) -> bool:
-    return "forceattrs-csv-path" in view.llvm_options
+    return "forceattrs-csv-path" in view.unit.llvm_options
 
 
 def with_frame_pointer(view: UnitView, name: str) -> Choices:
