@@ -1,15 +1,19 @@
 """Code that builds, or works, only as LLVM compiles it by default."""
 
+import math
 import platform
 
 import pytest
 from projects import C_FILES, SIZE_FLAGS, inlines_all, run, tune_until_saved, write_files, write_project
-from searching import outcome_of, state_of
+from searching import lld_flags, outcome_of, recorded, state_of
 
 from suboz.compiler.elf import read_elf
 from suboz.tune.experiment import Shift
+from suboz.tune.image import Image
 from suboz.tune.levers import inlining, settings, skips
 from suboz.tune.objects import name_of
+from suboz.tune.prepare import prepare
+from suboz.tune.state import State
 from suboz.tune.table import FRAME_POINTER, PREPARE_PASS
 from suboz.tune.unit import CALL
 
@@ -214,3 +218,18 @@ def test_an_entry_goes_stale_when_a_header_puts_an_inlined_function_in_a_section
     write_files(tmp_path, {"shared.h": files["shared.h"] + placement})
     assert "north.o is not tuned" in project.build().stderr
     assert b".ramfunc" in project.objects()["north.o"]
+
+
+@on_x86
+@pytest.mark.parametrize("lto", ["-flto", "-flto=thin"])
+@pytest.mark.parametrize("cares", [False, True])
+def test_an_lto_link_heeds_flags_that_only_its_compiles_have(clang, tmp_path, lto, cares):
+    flags = (*SIZE_FLAGS, lto, *["-fomit-frame-pointer", "-mtune=skylake", "-ffreestanding"] * cares)
+    write_project(tmp_path, clang, C_FILES, flags, (lto, *lld_flags(clang)))
+    (unit,) = recorded(tmp_path).units
+    prepared = prepare(unit, None, math.inf, math.inf)
+    image = Image((0,), frozenset(prepared.plain.by_key))
+    state = State([unit], {0: prepared}, [image], [prepared.plain], None)
+    assert state.safety.limits[0].allows_frame_pointer != cares
+    assert bool(state.safety.bare_metal) == cares
+    assert any(e.kind == "tune-k8" for e in settings.propose(state.survey([0]))) != cares

@@ -72,6 +72,7 @@ def load_project(folder: Path, home: Path) -> Project:
     objects = _Objects()
     links: dict[str, tuple[Link, dict[str, Any]]] = {}
     lto_levels: set[str] = set()
+    lto_flags: set[str] = set()
     notes = read_notes(folder)
     for path, note in notes:
         command = Declined(note["declined"]) if "declined" in note else classify(note["argv"], note["cwd"])
@@ -81,6 +82,7 @@ def load_project(folder: Path, home: Path) -> Project:
             links[os.path.join(note["cwd"], command.output)] = command, note  # a later link replaces it
         elif command.lto:
             lto_levels.add(command.level)
+            lto_flags.update(flag[0] for flag in command.flags)
         elif reason := _obstacle(command):
             project.left_alone[reason] += 1
         else:
@@ -100,7 +102,8 @@ def load_project(folder: Path, home: Path) -> Project:
         else:
             kind, index = THIN_LTO if link.lto == "thin" else FULL_LTO, len(project.units)
             where = note["cwd"], private.compiler, _target(link), probe(link.compiler).default_feature
-            project.units.append(Unit(index, kind, note["key"], label, *where, link=private))
+            flags = tuple(sorted(lto_flags | {flag[0] for flag in link.flags}))
+            project.units.append(Unit(index, kind, note["key"], label, *where, flags, link=private))
             project.programs.append(Program(label, output, private, units=(index,), is_lto=True))
     if lto_levels and not any(link.lto for link, _ in links.values()):
         project.left_alone[_NO_LTO_LINK] += 1

@@ -141,8 +141,7 @@ def _limits(unit: Unit, prepared: Prepared, loops: set[str]) -> Limits:
     flattened = {name for name in functions if function_key(unit, prepared, name) in loops}
     hot = {name for name, function in functions.items() if not function.for_size}
     rules: Choices = {(CALLEE, name): name not in refused and name not in placed for name in placed | fragile}
-    flags = unit.link.words if unit.link else unit.flags
-    allows_frame_pointer = not any("omit-frame-pointer" in word or "-ffixed-" in word for word in flags)
+    allows_frame_pointer = not any("omit-frame-pointer" in word or "-ffixed-" in word for word in unit.flags)
     allows_frame_pointer &= not any(f.uses_frame_register or f.has_frame_pointer for f in functions.values())
     return Limits(
         reachable(placed | flattened, absorbed.__getitem__) | hot,

@@ -54,7 +54,7 @@ class Unit:
     compiler: str
     target: str  # the triple
     default_feature: str
-    flags: tuple[str, ...] = ()  # of a compile
+    flags: tuple[str, ...] = ()  # of a compile; for an LTO link, its own and all LTO compiles', only to heed
     bitcode: str = ""
     plain_object: str = ""
     link: PrivateLink | None = None  # of an LTO link
