@@ -65,9 +65,6 @@ class Kernel:
     def _shape(self, index: int) -> tuple[int, ...]:
         return tuple(self.native.TensorSize(index, 0).tolist())
 
-    def output_shapes(self) -> list[tuple[int, ...]]:
-        return [self._shape(index) for index in self.output_indices]
-
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         try:
             for index, value in zip(self.input_indices, inputs, strict=True):
