@@ -10,7 +10,8 @@ import suboz
 LAYERS = [
     {"cli", "launcher"},
     {"report"},
-    {"tune", "train"},
+    {"train"},
+    {"tune"},
     {"workers"},
     {"advisors"},
     {"estimator"},

@@ -21,6 +21,14 @@ _Result = TypeVar("_Result")
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from suboz.workers import serve; serve(int(sys.argv[1]))"
 
 
+class InputPath(str):
+    """A file that a task only reads. A worker on another machine gets a copy, and that copy's path."""
+
+
+class CompilerPath(str):
+    """A compiler that a task runs. A worker on another machine uses its own, which must be the same."""
+
+
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
