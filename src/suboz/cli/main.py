@@ -20,6 +20,9 @@ COMMANDS = {
     "estimate": "estimate each function's native size from IR",
     "log": "show, summarise and convert training logs",
     "model": "show, check, optimise and quantise TFLite models",
+    "corpus": "make, merge, filter and split corpora of modules to train on",
+    "train": "train a policy on a corpus, and export it",
+    "compare": "compare policies on a corpus, and show which features matter",
 }
 
 
