@@ -3,7 +3,8 @@
 import os
 import struct
 
-from suboz.compiler.elf import MAGIC, STB_LOCAL, Elf
+from suboz.compiler.binary import is_binary, parse_binary
+from suboz.compiler.elf import STB_LOCAL
 
 _REGULAR, _THIN = b"!<arch>\n", b"!<thin>\n"
 _HEADER_BYTES = 60
@@ -50,7 +51,7 @@ def write_archive(members: list[Member]) -> bytes:
     for name, contents in members:
         bodies.append(_member(b"/%d" % len(long_names), contents))
         long_names += name + b"/\n"
-        symbols = Elf(contents).symbols() if contents.startswith(MAGIC) else []
+        symbols = parse_binary(contents).symbols() if is_binary(contents) else []
         defined.append([os.fsencode(s.name) for s in symbols if s.section and s.binding != STB_LOCAL])
     names = b"".join([name + b"\0" for group in defined for name in group])
     count = sum(map(len, defined))

@@ -5,7 +5,7 @@ almost nothing and unpacks whole tables at once.
 """
 
 from struct import error as StructError
-from struct import iter_unpack, unpack_from
+from struct import iter_unpack, pack_into, unpack_from
 from zlib import adler32, crc32
 
 from suboz.errors import SubozError
@@ -47,7 +47,7 @@ class Section:
 
 
 class Symbol:
-    """`section` is an index into `Elf.sections`: 0 if undefined, NO_SECTION if absolute or common."""
+    """`section` is an index into `Binary.sections`: 0 if undefined, NO_SECTION if absolute or common."""
 
     __slots__ = ("binding", "name", "section", "size", "type", "value")
 
@@ -60,7 +60,45 @@ def _name(table: bytes, offset: int) -> str:
     return table[offset : table.index(0, offset)].decode(errors="surrogateescape")
 
 
-class Elf:
+class Binary:
+    """An object or a linked image, in ELF's terms, which serve for other formats too."""
+
+    data: bytes
+    sections: list[Section]
+    type: int
+    machine = 0
+    is_64 = False
+    order = "<"
+
+    def symbols(self, kind: int = SHT_SYMTAB) -> list[Symbol]:
+        """The symbol table (or with SHT_DYNSYM the dynamic one), in index order; empty if stripped."""
+        raise NotImplementedError
+
+    def relocations(self, table: Section) -> list[tuple[int, int, int]]:
+        """(offset, symbol index, addend) rows."""
+        raise NotImplementedError
+
+    def without_references(self) -> bytes:
+        """This object with no relocations in its code and data, so that a link keeps only its roots."""
+        raise NotImplementedError
+
+    def contents(self, section: Section) -> bytes:
+        if section.type == SHT_NOBITS:
+            return b""
+        return self.data[section.offset : section.offset + section.size]
+
+    def words(self, section: Section) -> list[int]:
+        return [word for (word,) in iter_unpack(self.order + "I", self.contents(section))]
+
+    def stored_size(self) -> int:
+        """Bytes of code, read-only data, data and unwind tables."""
+        return sum(section.size for section in self.sections if section.is_stored)
+
+    def function_sizes(self) -> dict[str, int]:
+        return {s.name: s.size for s in self.symbols() if s.type == STT_FUNC and s.section > 0}
+
+
+class Elf(Binary):
     """An object file, executable or shared library of either width and byte order."""
 
     def __init__(self, data: bytes, label: str = "the file") -> None:
@@ -81,8 +119,8 @@ class Elf:
         layout = self.order + ("IIQQQQIIQQ" if self.is_64 else "10I")
         header = self.order + ("16xHH20xQ10xHHH" if self.is_64 else "16xHH12xI10xHHH")
         self.type, self.machine, start, stride, count, names_index = unpack_from(header, data)
-        self.table_offset, self.table_stride = start, stride
-        self.sections: list[Section] = []
+        self._table_offset, self._table_stride = start, stride
+        self.sections = []
         if not start:
             return
         first = unpack_from(layout, data, start)  # holds the counts that overflow the header
@@ -94,16 +132,7 @@ class Elf:
         names = data[names_row[4] : names_row[4] + names_row[5]]
         self.sections = [Section(_name(names, row[0]), row) for row in rows]
 
-    def contents(self, section: Section) -> bytes:
-        if section.type == SHT_NOBITS:
-            return b""
-        return self.data[section.offset : section.offset + section.size]
-
-    def words(self, section: Section) -> list[int]:
-        return [word for (word,) in iter_unpack(self.order + "I", self.contents(section))]
-
     def symbols(self, kind: int = SHT_SYMTAB) -> list[Symbol]:
-        """The symbol table (or with SHT_DYNSYM the dynamic one), in index order; empty if stripped."""
         table = next((s for s in self.sections if s.type == kind), None)
         if table is None:
             return []
@@ -121,7 +150,7 @@ class Elf:
         return symbols
 
     def relocations(self, table: Section) -> list[tuple[int, int, int]]:
-        """(offset, symbol index, addend) rows. SHT_REL keeps addends in the code, so they read as 0."""
+        """SHT_REL keeps addends in the code, so they read as 0."""
         unsigned, signed, shift = ("Q", "q", 32) if self.is_64 else ("I", "i", 8)
         if table.type == SHT_RELA:
             rows = iter_unpack(self.order + unsigned * 2 + signed, self.contents(table))
@@ -129,23 +158,31 @@ class Elf:
         rows = iter_unpack(self.order + unsigned * 2, self.contents(table))
         return [(offset, info >> shift, 0) for offset, info in rows]
 
-    def stored_size(self) -> int:
-        """Bytes of code, read-only data, data and unwind tables."""
-        return sum(section.size for section in self.sections if section.is_stored)
+    def without_references(self) -> bytes:
+        edited = bytearray(self.data)
+        size_format, size_offset = ("Q", 32) if self.is_64 else ("I", 20)
+        for index, section in enumerate(self.sections):
+            if section.type in (SHT_REL, SHT_RELA):
+                target = self.sections[section.info]
+                if target.type == SHT_PROGBITS and target.name != ".eh_frame":
+                    position = self._table_offset + index * self._table_stride + size_offset
+                    pack_into(self.order + size_format, edited, position, 0)
+        return bytes(edited)
 
-    def function_sizes(self) -> dict[str, int]:
-        return {s.name: s.size for s in self.symbols() if s.type == STT_FUNC and s.section > 0}
 
-
-def read_elf(path: str) -> Elf:
+def read_bytes(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            return Elf(file.read(), path)
+            return file.read()
     except OSError as error:
         raise SubozError(f"cannot read {path}: {error.strerror}", fix="check the path") from error
 
 
-def code_digest(objects: list[Elf]) -> str:
+def read_elf(path: str) -> Elf:
+    return Elf(read_bytes(path), path)
+
+
+def code_digest(objects: list[Binary]) -> str:
     """A checksum of the machine code alone, so that paths and dates in data do not change it."""
     code = b"".join([elf.contents(section) for elf in objects for section in elf.sections if section.is_code])
     return f"{crc32(code):08x}{adler32(code):08x}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from suboz.compiler import elf as elf_format
 from suboz.compiler.archive import is_archive, read_members
-from suboz.compiler.elf import Elf
+from suboz.compiler.binary import Binary, is_binary, parse_binary
 from suboz.errors import SubozError
 from suboz.report.contents import frame_sizes, gzip_size, section_rows, symbol_sizes
 from suboz.report.data import DATA, Report, Row, cells_of, changed_frames, paired
@@ -20,17 +20,17 @@ _FIX = "name an ELF program, shared library, object or archive, or a folder that
 
 
 class _Build(NamedTuple):
-    counted: list[tuple[str, Elf]]
+    counted: list[tuple[str, Binary]]
     parts: list[tuple[str, str, int]]
     frames: dict[str, int]
 
     @property
-    def files(self) -> list[Elf]:
-        return [elf for _, elf in self.counted]
+    def files(self) -> list[Binary]:
+        return [binary for _, binary in self.counted]
 
     @property
     def sizes(self) -> list[tuple[str, int]]:
-        return [(name, elf.stored_size()) for name, elf in self.counted]
+        return [(name, binary.stored_size()) for name, binary in self.counted]
 
 
 def compare_builds(before: Path, after: Path) -> Report:
@@ -43,7 +43,7 @@ def compare_builds(before: Path, after: Path) -> Report:
         sections=section_rows(old.files, new.files),
         cells=cells_of(old.parts, new.parts, total, UNNAMED),
     )
-    if before.is_dir() and all(elf.type != elf_format.ET_REL for elf in old.files):
+    if before.is_dir() and all(binary.type != elf_format.ET_REL for binary in old.files):
         report.programs = paired(old.sizes, new.sizes)
     if old.frames and new.frames:
         report.stack = changed_frames(old.frames, new.frames)
@@ -58,13 +58,13 @@ def _read_build(path: Path) -> _Build:
         found = list(_in_folder(path) if path.is_dir() else _in_file(path, ""))
         if not found:
             raise SubozError(f"{path} holds no ELF code", _FIX)
-        objects = [(name, elf) for name, elf in found if elf.type == elf_format.ET_REL]
-        images = [(name, elf) for name, elf in found if elf.type != elf_format.ET_REL]
+        objects = [(name, binary) for name, binary in found if binary.type == elf_format.ET_REL]
+        images = [(name, binary) for name, binary in found if binary.type != elf_format.ET_REL]
         counted = images or objects
         return _Build(
             counted,
             list(_image_parts(images, objects) if images else _object_parts(objects)),
-            {name: size for _, elf in counted for name, size in frame_sizes(elf).items()},
+            {name: size for _, binary in counted for name, size in frame_sizes(binary).items()},
         )
     except OSError as error:
         raise SubozError(f"cannot read {error.filename or path}: {error.strerror}", _FIX) from error
@@ -72,22 +72,22 @@ def _read_build(path: Path) -> _Build:
         raise SubozError(f"{path} is damaged, or has a file that is", fix="build it again") from error
 
 
-def _object_parts(objects: list[tuple[str, Elf]]) -> Iterator[tuple[str, str, int]]:
-    for label, elf in objects:
-        source = next((s.name for s in elf.symbols() if s.type == elf_format.STT_FILE), label)
-        yield from ((source, name, size) for _, name, size in symbol_sizes(elf))
+def _object_parts(objects: list[tuple[str, Binary]]) -> Iterator[tuple[str, str, int]]:
+    for label, binary in objects:
+        source = next((s.name for s in binary.symbols() if s.type == elf_format.STT_FILE), label)
+        yield from ((source, name, size) for _, name, size in symbol_sizes(binary))
 
 
 def _image_parts(
-    images: list[tuple[str, Elf]], objects: list[tuple[str, Elf]]
+    images: list[tuple[str, Binary]], objects: list[tuple[str, Binary]]
 ) -> Iterator[tuple[str, str, int]]:
     homes = {name: source for source, name, _ in reversed(list(_object_parts(objects))) if name != DATA}
-    for _, elf in images:
-        for source, name, size in symbol_sizes(elf):
+    for _, binary in images:
+        for source, name, size in symbol_sizes(binary):
             yield source or homes.get(name, _NO_FILE), name, size
 
 
-def _in_folder(root: Path) -> Iterator[tuple[str, Elf]]:
+def _in_folder(root: Path) -> Iterator[tuple[str, Binary]]:
     seen = set()
     for folder, subfolders, names in os.walk(root):
         # CMake keeps the programs with which it probed the compiler in CMakeFiles/VERSION.
@@ -101,23 +101,23 @@ def _in_folder(root: Path) -> Iterator[tuple[str, Elf]]:
         )
         for path in (Path(folder, name) for name in sorted(names)):
             if path.is_file() and not path.is_symlink():
-                for name, elf in _in_file(path, path.relative_to(root).as_posix()):
-                    if elf.type != elf_format.ET_REL or elf.data not in seen:  # also in an archive
-                        seen.add(elf.data)
-                        yield name, elf
+                for name, binary in _in_file(path, path.relative_to(root).as_posix()):
+                    if binary.type != elf_format.ET_REL or binary.data not in seen:  # also in an archive
+                        seen.add(binary.data)
+                        yield name, binary
 
 
-def _in_file(path: Path, label: str) -> Iterator[tuple[str, Elf]]:
+def _in_file(path: Path, label: str) -> Iterator[tuple[str, Binary]]:
     if path.exists() and not path.is_file():
         return
     with open(path, "rb") as file:
         start = file.read(8)
-        if not (start.startswith(elf_format.MAGIC) or is_archive(start)):
+        if not (is_binary(start) or is_archive(start)):
             return
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SubozError(f"{path} is over the limit of 2 GiB", fix="strip its debug information")
         data = start + file.read()
     members = read_members(data, str(path.parent)) if is_archive(data) else [(label, data)]
     for name, contents in members:
-        if contents.startswith(elf_format.MAGIC):
-            yield os.fsdecode(name), Elf(contents, str(path))
+        if is_binary(contents):
+            yield os.fsdecode(name), parse_binary(contents, str(path))

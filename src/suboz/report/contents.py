@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from suboz.compiler import elf as elf_format
-from suboz.compiler.elf import Elf
+from suboz.compiler.binary import Binary
 from suboz.report.data import DATA, Row, paired
 from suboz.report.demangle import demangle
 from suboz.tune.objects import name_of, read_pieces
@@ -22,13 +22,13 @@ _SPLIT_SECTIONS = (
 _GZIP_FORMAT = 31
 
 
-def section_rows(before: Sequence[Elf], after: Sequence[Elf]) -> list[Row]:
-    def sizes(files: Sequence[Elf]) -> Iterator[tuple[str, int]]:
-        for elf in files:
-            for section in elf.sections:
+def section_rows(before: Sequence[Binary], after: Sequence[Binary]) -> list[Row]:
+    def sizes(files: Sequence[Binary]) -> Iterator[tuple[str, int]]:
+        for binary in files:
+            for section in binary.sections:
                 if section.is_stored:
                     yield (
-                        _merged_name(section.name) if elf.type == elf_format.ET_REL else section.name,
+                        _merged_name(section.name) if binary.type == elf_format.ET_REL else section.name,
                         section.size,
                     )
 
@@ -40,22 +40,22 @@ def _merged_name(section: str) -> str:
     return next((name for name in _SPLIT_SECTIONS if f"{section}.".startswith(f"{name}.")), section)
 
 
-def gzip_size(files: Iterable[Elf]) -> int:
+def gzip_size(files: Iterable[Binary]) -> int:
     """Of the sections that count as size, so that symbols and debug information do not sway it."""
     stream, size = zlib.compressobj(9, wbits=_GZIP_FORMAT), 0
-    for elf in files:
-        size += sum(len(stream.compress(elf.contents(s))) for s in elf.sections if s.is_stored)
+    for binary in files:
+        size += sum(len(stream.compress(binary.contents(s))) for s in binary.sections if s.is_stored)
     return size + len(stream.flush())
 
 
-def symbol_sizes(elf: Elf) -> Iterator[tuple[str, str, int]]:
+def symbol_sizes(binary: Binary) -> Iterator[tuple[str, str, int]]:
     """(source file, function or DATA, bytes). Only local symbols say which file they came from."""
     file, ends = "", dict[int, int]()
     placed = []
-    for symbol in elf.symbols() or elf.symbols(elf_format.SHT_DYNSYM):
+    for symbol in binary.symbols() or binary.symbols(elf_format.SHT_DYNSYM):
         if symbol.type == elf_format.STT_FILE:
             file = symbol.name
-        elif symbol.size and symbol.section > 0 and elf.sections[symbol.section].is_stored:
+        elif symbol.size and symbol.section > 0 and binary.sections[symbol.section].is_stored:
             source = file if symbol.binding == elf_format.STB_LOCAL else ""
             placed.append((symbol.section, symbol.value, symbol.name, symbol.size, symbol.type, source))
     for section, start, name, size, kind, source in sorted(placed):
@@ -64,18 +64,18 @@ def symbol_sizes(elf: Elf) -> Iterator[tuple[str, str, int]]:
             yield source, demangle(name) if kind == elf_format.STT_FUNC else DATA, size
 
 
-def frame_sizes(elf: Elf) -> dict[str, int]:
+def frame_sizes(binary: Binary) -> dict[str, int]:
     """Each function's stack frame, if the code was compiled with -fstack-size-section."""
-    tables = [section for section in elf.sections if section.name == ".stack_sizes"]
+    tables = [section for section in binary.sections if section.name == ".stack_sizes"]
     if not tables:
         return {}
-    if elf.type == elf_format.ET_REL:
-        pieces = read_pieces([elf], 0).by_key
+    if binary.type == elf_format.ET_REL:
+        pieces = read_pieces([binary], 0).by_key
         return {demangle(name_of(key)): piece.frame for key, piece in pieces.items() if piece.code}
-    address = struct.Struct(elf.order + ("Q" if elf.is_64 else "I"))
-    mask = ~(elf.machine == elf_format.EM_ARM)  # the Thumb bit
-    names = {s.value & mask: s.name for s in elf.symbols() if s.type == elf_format.STT_FUNC}
-    data, position, frames = b"".join(map(elf.contents, tables)), 0, {}
+    address = struct.Struct(binary.order + ("Q" if binary.is_64 else "I"))
+    mask = ~(binary.machine == elf_format.EM_ARM)  # the Thumb bit
+    names = {s.value & mask: s.name for s in binary.symbols() if s.type == elf_format.STT_FUNC}
+    data, position, frames = b"".join(map(binary.contents, tables)), 0, {}
     while position < len(data):
         start = last = position + address.size
         while data[last] >= 0x80:

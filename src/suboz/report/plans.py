@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from suboz.compiler.elf import Elf
+from suboz.compiler.binary import Binary, parse_binary
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 from suboz.report.contents import gzip_size, section_rows
@@ -93,15 +93,15 @@ def _add_contents(report: Report, project: Project, confirmer: Confirmer, tuned:
     report.sections = merged([*rows, rest])
 
 
-def _files(project: Project, confirmer: Confirmer, side: Confirmed) -> list[Elf]:
+def _files(project: Project, confirmer: Confirmer, side: Confirmed) -> list[Binary]:
     """The images, and the objects that go into none."""
     objects = confirmer.objects(side.built)
-    files = [Elf(objects[index]) for index in (confirmer.library.units if confirmer.library else ())]
+    files = [parse_binary(objects[index]) for index in (confirmer.library.units if confirmer.library else ())]
     for program in project.programs:
         if not program.is_lto:
             files.append(relink(program, objects))
         elif program.units[0] in side.built:
-            files.append(Elf(objects[program.units[0]]))
+            files.append(parse_binary(objects[program.units[0]]))
         else:
             with Guard() as guard:
                 files.append(run_link(program.link, guard, {}, [], program.label))

@@ -8,7 +8,8 @@ dumps its IR before it inlines, and the second part covers which functions have 
 import os
 from zlib import crc32
 
-from suboz.compiler.elf import Elf, code_digest
+from suboz.compiler.binary import Binary
+from suboz.compiler.elf import code_digest
 from suboz.compiler.process import Guard
 
 DUMP_OPTION = "ir-dump-directory"
@@ -29,7 +30,7 @@ def code_part(checksum: str) -> str:
     return checksum.partition("+")[0]
 
 
-def checksum(objects: list[Elf], guard: Guard) -> str:
+def checksum(objects: list[Binary], guard: Guard) -> str:
     """Of a compile that ran in `guard`. It has the second part if that had the `dump_options`."""
     if not os.path.isdir(guard.path(_FOLDER)):
         return code_digest(objects)

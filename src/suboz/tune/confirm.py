@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from suboz.compiler.elf import Elf, code_digest
+from suboz.compiler.binary import parse_binary
+from suboz.compiler.elf import code_digest
 from suboz.tune.checksum import code_part
 from suboz.tune.experiment import Shift
 from suboz.tune.image import Image, Linked, link
@@ -42,7 +43,9 @@ class Confirmer:
     ) -> None:
         self._state, self._programs, self.library = state, programs, library
         self._plain_objects = {u.index: Path(u.plain_object).read_bytes() for u in state.units if not u.link}
-        self._plain_code = {index: code_digest([Elf(data)]) for index, data in self._plain_objects.items()}
+        self._plain_code = {
+            index: code_digest([parse_binary(data)]) for index, data in self._plain_objects.items()
+        }
         self._realised: dict[int, Built] = {}
         sizes = {
             program.output: state.prepared[program.units[0]].plain_image_size
@@ -63,7 +66,7 @@ class Confirmer:
         }
         for program in self._programs:
             unit = built.get(program.units[0]) if program.is_lto else None
-            if unit and Elf(unit.as_given.output).stored_size() >= self.plain.sizes[program.output]:
+            if unit and parse_binary(unit.as_given.output).stored_size() >= self.plain.sizes[program.output]:
                 del built[program.units[0]]
         return self.measure(built)
 
@@ -76,7 +79,9 @@ class Confirmer:
         state, sizes, objects = self._state, dict(self.plain.sizes), self.objects(built)
         for program in self._programs:
             if not built.keys().isdisjoint(program.units):
-                image = Elf(objects[program.units[0]]) if program.is_lto else relink(program, objects)
+                image = (
+                    parse_binary(objects[program.units[0]]) if program.is_lto else relink(program, objects)
+                )
                 sizes[program.output] = image.stored_size()
         pieces = [built[i].modelled.pieces if i in built else p for i, p in enumerate(state.plain_pieces)]
         if self.library:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from suboz.compiler import elf as elf_format
-from suboz.compiler.elf import Elf, Section, Symbol
+from suboz.compiler.binary import Binary
+from suboz.compiler.elf import Section, Symbol
 
 _SEARCH_TABLE_ROW = 8  # what each function adds to .eh_frame_hdr, or to .ARM.exidx
 _CANNOT_UNWIND = 1  # the linker merges runs of these .ARM.exidx rows
@@ -59,10 +60,10 @@ class _Draft:
     refs: list[str] = field(default_factory=list)
 
 
-def read_pieces(objects: Iterable[Elf], unit: int, is_lto: bool = False) -> Pieces:
+def read_pieces(objects: Iterable[Binary], unit: int, is_lto: bool = False) -> Pieces:
     """One unit's pieces. All of an LTO unit's symbols count as local, since the link decides which are."""
     pieces = Pieces()
-    readers = [_Reader(elf, unit, pieces) for elf in objects]
+    readers = [_Reader(binary, unit, pieces) for binary in objects]
     if is_lto:
         defined = {s.name for reader in readers for s in reader.symbols if s.section > 0}
         for reader in readers:
@@ -73,16 +74,16 @@ def read_pieces(objects: Iterable[Elf], unit: int, is_lto: bool = False) -> Piec
 
 
 class _Reader:
-    def __init__(self, elf: Elf, unit: int, pieces: Pieces) -> None:
-        self.elf, self.unit, self.pieces = elf, unit, pieces
-        self.symbols = elf.symbols()
+    def __init__(self, binary: Binary, unit: int, pieces: Pieces) -> None:
+        self.binary, self.unit, self.pieces = binary, unit, pieces
+        self.symbols = binary.symbols()
         self.local_names: set[str] = set()
         self.drafts: dict[int, list[_Draft]] = {}  # by section, in address order
         self.starts: dict[int, list[int]] = {}
         self.aliases: list[_Draft] = []
 
     def read(self) -> None:
-        sections = self.elf.sections
+        sections = self.binary.sections
         named: dict[int, list[Symbol]] = defaultdict(list)
         for symbol in self.symbols[1:]:
             if symbol.section == 0 and symbol.name not in self.local_names:
@@ -104,7 +105,7 @@ class _Reader:
         tables = {s.info: s for s in sections if s.type in (elf_format.SHT_REL, elf_format.SHT_RELA)}
         for index, section in enumerate(sections):
             is_wanted = section.flags & elf_format.SHF_ALLOC or section.name == ".stack_sizes"
-            relocations = self.elf.relocations(tables[index]) if is_wanted and index in tables else []
+            relocations = self.binary.relocations(tables[index]) if is_wanted and index in tables else []
             if index in self.drafts:
                 self._add_refs(index, relocations)
             elif section.name == ".eh_frame":
@@ -114,7 +115,7 @@ class _Reader:
             elif section.name == ".stack_sizes":
                 self._add_frames(section, relocations)
             elif section.type == elf_format.SHT_LLVM_ADDRSIG:
-                indices = _leb128_numbers(self.elf.contents(section))
+                indices = _leb128_numbers(self.binary.contents(section))
                 self.pieces.significant.update(self._target(index, 0) for index in indices)
         self._publish()
 
@@ -133,9 +134,9 @@ class _Reader:
         heads = list({s.value: s for s in reversed(functions)}.values())[::-1]
         size = section.size * section.is_stored
         if heads:
-            thumb_bit = self.elf.machine == elf_format.EM_ARM
+            thumb_bit = self.binary.machine == elf_format.EM_ARM
             starts = [0, *(s.value & ~thumb_bit for s in heads[1:])]
-            code, drafts = self.elf.contents(section), []
+            code, drafts = self.binary.contents(section), []
             for symbol, start, end in zip(heads, starts, [*starts[1:], size], strict=True):
                 padded = -((start - end) // max(section.align, 1)) * max(section.align, 1)
                 drafts.append(
@@ -181,15 +182,15 @@ class _Reader:
         symbol = self.symbols[symbol_index]
         if draft := self._referred(symbol_index, addend):
             return draft.key
-        if symbol.section <= 0 or not self.elf.sections[symbol.section].flags & elf_format.SHF_MERGE:
+        if symbol.section <= 0 or not self.binary.sections[symbol.section].flags & elf_format.SHF_MERGE:
             return self._key(symbol)
         # The linker keeps one copy of each string and constant, so its contents are its key.
-        section = self.elf.sections[symbol.section]
+        section = self.binary.sections[symbol.section]
         start = section.offset + symbol.value + addend * (symbol.type == elf_format.STT_SECTION)
         end = start + section.entry_size
         if section.flags & elf_format.SHF_STRINGS and section.entry_size == 1:
-            end = self.elf.data.find(0, start) + 1
-        key = _CONSTANT_MARK + self.elf.data[start:end].decode("latin-1")
+            end = self.binary.data.find(0, start) + 1
+        key = _CONSTANT_MARK + self.binary.data[start:end].decode("latin-1")
         self.pieces.by_key[key] = Piece(len(key) - 1, (), unit=self.unit)
         return key
 
@@ -199,11 +200,11 @@ class _Reader:
                 self._draft_at(section, offset).refs.append(self._target(symbol, addend))
 
     def _add_frame_descriptions(self, section: Section, relocations: list[tuple[int, int, int]]) -> None:
-        data, position = self.elf.contents(section), 0
+        data, position = self.binary.contents(section), 0
         relocations.sort()
         offsets = [row[0] for row in relocations]
         while position + 8 <= len(data):
-            length, is_description = struct.unpack_from(self.elf.order + "II", data, position)
+            length, is_description = struct.unpack_from(self.binary.order + "II", data, position)
             end = position + 4 + length
             rows = relocations[bisect_right(offsets, position) : bisect_right(offsets, end - 1)]
             if is_description and rows and (function := self._referred(*rows[0][1:])):
@@ -212,7 +213,7 @@ class _Reader:
             position = end
 
     def _add_arm_unwinding(self, section: Section, relocations: list[tuple[int, int, int]]) -> None:
-        if section.link in self.drafts and self.elf.words(section)[1:2] != [_CANNOT_UNWIND]:
+        if section.link in self.drafts and self.binary.words(section)[1:2] != [_CANNOT_UNWIND]:
             function = self.drafts[section.link][0]
             function.size += section.size
             self._add_unwind_refs(function, [row for row in relocations if row[0] % _SEARCH_TABLE_ROW])
@@ -223,10 +224,10 @@ class _Reader:
             function.fold = 0  # linkers do not fold functions that have exception tables
 
     def _add_frames(self, section: Section, relocations: list[tuple[int, int, int]]) -> None:
-        data = self.elf.contents(section)
+        data = self.binary.contents(section)
         for offset, symbol, addend in relocations:
             if function := self._referred(symbol, addend):
-                start = offset + (8 if self.elf.is_64 else 4)
+                start = offset + (8 if self.binary.is_64 else 4)
                 function.frame = _leb128_numbers(data[start : start + 10])[0]
 
     def _publish(self) -> None:

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 
 from suboz.compiler.archive import is_archive, read_members
+from suboz.compiler.binary import parse_binary, read_binary
 from suboz.compiler.command import NO_OPTIMISER, linker_flags, llvm_flags
-from suboz.compiler.elf import Elf, read_elf
 from suboz.compiler.host import run
 from suboz.compiler.ir import Function, call_graph, read_addresses, read_functions, read_tail_calls
 from suboz.compiler.passes import numbers_of
@@ -73,7 +73,7 @@ def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> 
                 *llvm_flags("-stack-size-section"), f"--lto-obj-path={guard.path(OBJECT_NAME)}"
             )
             size = run_link(unit.link, guard, {}, extra, unit.label).stored_size()
-            plain = read_pieces(map(Elf, generated_objects(guard)), unit.index, is_lto=True)
+            plain = read_pieces(map(parse_binary, generated_objects(guard)), unit.index, is_lto=True)
         first, optimised, optimised_functions = try_choices(request), "".join(texts), functions
     addresses = set[str]().union(*map(read_addresses, texts))
     calls, tail_calls = call_graph(optimised_functions), read_tail_calls(optimised)
@@ -85,7 +85,7 @@ def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> 
 
 def plain_pieces(unit: Unit) -> Pieces:
     """For a unit that is not searched."""
-    return read_pieces([read_elf(unit.plain_object)], unit.index) if unit.plain_object else Pieces()
+    return read_pieces([read_binary(unit.plain_object)], unit.index) if unit.plain_object else Pieces()
 
 
 def _resume(request: Request, old: Entry, functions: dict[str, Function]) -> tuple[Trial, Choices] | None:

@@ -1,13 +1,12 @@
 """A recorded link: running it again on trial objects, and learning from it what the image keeps."""
 
 import os
-import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from suboz.compiler import elf as elf_format
 from suboz.compiler.archive import Member, is_archive, read_members, write_archive
-from suboz.compiler.elf import Elf
+from suboz.compiler.binary import Binary, is_binary, parse_binary
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
@@ -48,8 +47,8 @@ def find_units(program: Program, unit_at: Callable[[str, bytes], int | None]) ->
 
     def unit_of(name: str, data: bytes) -> int | None:
         unit = unit_at(name, data)
-        if unit is None and data.startswith(elf_format.MAGIC):
-            needed.update(symbol.name for symbol in Elf(data).symbols() if symbol.section == 0)
+        if unit is None and is_binary(data):
+            needed.update(symbol.name for symbol in parse_binary(data).symbols() if symbol.section == 0)
         return unit
 
     order: list[int | None] = []
@@ -74,7 +73,7 @@ def find_units(program: Program, unit_at: Callable[[str, bytes], int | None]) ->
     return replace(program, units=units, objects=objects, archives=archives, needed=frozenset(needed))
 
 
-def relink(program: Program, objects: Mapping[int, bytes]) -> Elf:
+def relink(program: Program, objects: Mapping[int, bytes]) -> Binary:
     """The image that the user's link command makes from these objects of its units."""
     with Guard() as guard:
         replaced: dict[str, str] = {}
@@ -98,13 +97,13 @@ def relink(program: Program, objects: Mapping[int, bytes]) -> Elf:
 
 def run_link(
     link: PrivateLink, guard: Guard, replaced: Mapping[str, str], extra: list[str], label: str
-) -> Elf:
+) -> Binary:
     """The guard stays open, so that the caller can read what else the link wrote."""
     status = guard.wait(guard.spawn(link.argv(guard, guard.path("image"), replaced, extra), link.cwd))
     if status:
         first_line = guard.read("stderr").decode(errors="replace").partition("\n")[0]
         raise LinkError(f"{label} does not link again: {first_line}", fix="keep its inputs after the build")
-    return Elf(guard.read("image"), label)
+    return parse_binary(guard.read("image"), label)
 
 
 def probe_link(program: Program, objects: Mapping[int, bytes]) -> Probed:
@@ -113,7 +112,7 @@ def probe_link(program: Program, objects: Mapping[int, bytes]) -> Probed:
     image = relink(program, objects)
     live = _defined(image, elf_format.SHT_SYMTAB)
     try:
-        cut = {unit: _without_references(data) for unit, data in objects.items()}
+        cut = {unit: parse_binary(data).without_references() for unit, data in objects.items()}
         roots = _defined(relink(program, cut), elf_format.SHT_SYMTAB)
     except LinkError:
         roots = live
@@ -122,17 +121,5 @@ def probe_link(program: Program, objects: Mapping[int, bytes]) -> Probed:
     return Probed(image.stored_size(), roots, live, exported, STUB_BYTES * is_dynamic)
 
 
-def _defined(image: Elf, table: int) -> frozenset[str]:
+def _defined(image: Binary, table: int) -> frozenset[str]:
     return frozenset(symbol.name for symbol in image.symbols(table) if symbol.section)
-
-
-def _without_references(data: bytes) -> bytes:
-    elf, edited = Elf(data), bytearray(data)
-    size_format, size_offset = ("Q", 32) if elf.is_64 else ("I", 20)
-    for index, section in enumerate(elf.sections):
-        if section.type in (elf_format.SHT_REL, elf_format.SHT_RELA):
-            target = elf.sections[section.info]
-            if target.type == elf_format.SHT_PROGBITS and target.name != ".eh_frame":
-                position = elf.table_offset + index * elf.table_stride + size_offset
-                struct.pack_into(elf.order + size_format, edited, position, 0)
-    return bytes(edited)

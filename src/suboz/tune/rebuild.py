@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from suboz.compiler.elf import read_elf
+from suboz.compiler.binary import read_binary
 from suboz.errors import SubozError
 from suboz.tune.build import passes_check, run_build, shown
 from suboz.tune.confirm import Confirmer
@@ -20,7 +20,7 @@ def sizes_on_disk(project: Project) -> dict[str, int]:
     sizes = {}
     for program in project.programs:
         try:
-            sizes[program.output] = read_elf(program.output).stored_size()
+            sizes[program.output] = read_binary(program.output).stored_size()
         except SubozError:
             continue  # the build has moved it, or made it into something else
     return sizes

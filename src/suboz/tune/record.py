@@ -8,8 +8,8 @@ import json
 import os
 import time
 
+from suboz.compiler.binary import is_binary, parse_binary
 from suboz.compiler.command import KEEP_USE_ORDER, NO_OPTIMISER, SIZE_LEVELS, Command, Compile, Declined
-from suboz.compiler.elf import MAGIC, Elf
 from suboz.compiler.process import Guard
 from suboz.tune.plan import key_of
 
@@ -45,10 +45,12 @@ def _located(program: str) -> str:
 def _keep_files(command: Compile, base: str) -> dict[str, object]:
     with open(command.output, "rb") as file:
         data = file.read()
-    if not data.startswith(MAGIC):
+    if not is_binary(data):
         return {"declined": NOT_ELF}
-    elf = Elf(data)
-    if any(section.name == ".comment" and b"GCC: " in elf.contents(section) for section in elf.sections):
+    binary = parse_binary(data)
+    if any(
+        section.name == ".comment" and b"GCC: " in binary.contents(section) for section in binary.sections
+    ):
         return {"declined": NOT_CLANG}
     with Guard(parent=os.path.dirname(base)) as guard:
         if guard.wait(guard.spawn(command.private_argv(f"{base}.bc", _FRONT_END_ONLY))):

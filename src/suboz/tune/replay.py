@@ -4,9 +4,9 @@ The entry counts only if the machine code that comes out is exactly the code tha
 So a stale entry costs one wasted compile, and can never give wrong code.
 """
 
+from suboz.compiler.binary import parse_binary, read_binary
 from suboz.compiler.channel import replay_inlining
 from suboz.compiler.command import Command
-from suboz.compiler.elf import Elf, read_elf
 from suboz.compiler.process import Guard
 from suboz.tune.checksum import checksum, covers_sections, dump_options
 from suboz.tune.flags import flags_for, generated_objects
@@ -38,6 +38,8 @@ def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, byt
 
 def _is_tuned(command: Command, entry: Entry, guard: Guard) -> bool:
     objects = (
-        [read_elf(command.output)] if entry.kind == COMPILE else list(map(Elf, generated_objects(guard)))
+        [read_binary(command.output)]
+        if entry.kind == COMPILE
+        else list(map(parse_binary, generated_objects(guard)))
     )
     return checksum(objects, guard) == entry.code

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from suboz.advisors.inline import DefaultInlining, InlineSession
 from suboz.advisors.named_calls import NAMING_OPTIONS, REMARK_FILTER, Call, answer_by_name
+from suboz.compiler.binary import parse_binary
 from suboz.compiler.channel import INLINE, channel_options
 from suboz.compiler.command import Compile, classify, linker_flags, llvm_flags
-from suboz.compiler.elf import Elf
 from suboz.compiler.host import CompilerTimeoutError, Session
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.passes import Run, Schedule, numbers_of, read_schedule
@@ -230,7 +230,7 @@ def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> 
                 raise TrialError(f"{unit.label} does not build under suboz: {cause}", fix="none is needed")
             generated = generated_objects(guard)
             output = guard.read(IMAGE_NAME) if unit.link else generated[0]
-            objects = [Elf(data, unit.label) for data in generated]
+            objects = [parse_binary(data, unit.label) for data in generated]
             entry.code = checksum(objects, guard)
     entry.decisions = "".join(["01"[decision] for _, decision in calls])
     pieces = read_pieces(objects, unit.index, is_lto=unit.kind != COMPILE)
