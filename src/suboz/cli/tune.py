@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", metavar="COMMAND", help="a shell command that must pass on the tuned build"
     )
+    parser.add_argument("--cluster", metavar="ADDRESS", help="compile on the workers of this Dask scheduler")
     add_build_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- BUILD COMMAND...")
 
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         (settings.check if args.check is None else args.check) or None,
         args.jobs or settings.values.get("jobs"),
         args.rows or ROWS,
+        args.cluster,
     )
 
 
@@ -57,11 +59,12 @@ def tune_and_print(
     check: str | None,
     jobs: int | None = None,
     rows: int = ROWS,
+    cluster: str | None = None,
 ) -> int:
     with stoppable() as signals:
         try:
             with closing(SearchProgress(Console(stderr=True), budget)) as progress:
-                tuned = tune(command, plan, budget, check, jobs, progress)
+                tuned = tune(command, plan, budget, check, jobs, progress, cluster)
         except KeyboardInterrupt:
             print("suboz: interrupted. The best plan so far, if there is one, is kept.", file=sys.stderr)
         else:

@@ -20,6 +20,7 @@ from suboz.tune.unit import (
     time_left,
     try_choices,
 )
+from suboz.workers import InputPath
 
 
 class Backend(NamedTuple):
@@ -39,7 +40,7 @@ def make_backend(request: Request, entry: Entry) -> Backend:
             if session.finish().status:
                 raise TrialError(f"{unit.label} does not compile to IR", fix="none is needed")
             write_atomically(path := f"{unit.bitcode}.optimised", guard.read(OBJECT_NAME))
-    backend = replace(unit, bitcode=path, flags=(*unit.flags, *NO_OPTIMISER))
+    backend = replace(unit, bitcode=InputPath(path), flags=(*unit.flags, *NO_OPTIMISER))
     options = options_only(request.choices)
     trial = try_choices(
         Request(backend, options, request.deadline, renumber=True, keep=True, limit=request.limit)

@@ -8,7 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from suboz.compiler.command import COMPILES_AND_LINKS, SIZE_LEVELS, Command, Compile, Declined, Link, classify
+from suboz.compiler.command import (
+    COMPILES_AND_LINKS,
+    SIZE_LEVELS,
+    Command,
+    Compile,
+    Declined,
+    Link,
+    classify,
+    word_list,
+)
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.probe import probe
 from suboz.errors import SubozError
@@ -16,9 +25,15 @@ from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO
 from suboz.tune.program import Program, find_units
 from suboz.tune.record import NOT_CLANG, NOT_ELF
 from suboz.tune.unit import Unit
+from suboz.workers import AnyFolder, CompilerPath, InputPath, LocalPath
 
 OUTSIDE = ".../"  # starts the label of a file that is not under the plan's folder
 _OWN_LTO_SETTINGS = ("lto-newpm", "lto-O", "lto-partitions", "thinlto-", "plugin-opt", "mllvm", "lto-emit")
+# With these, a compile from bitcode still reads the user's files, or depends on the machine.
+_OWN_FILES = word_list(
+    "--config -B -fno-integrated-as -no-integrated-as -fpass-plugin -fplugin -fprofile- -fauto-profile"
+    " -fmemory-profile-use -fbasic-block-sections=list -fsanitize-coverage- -fcodegen-data-use"
+)
 _NO_LTO_LINK = "it is for LTO, and no link with -flto went through suboz-cc"
 _USUAL_CURE = "compile each file with clang 17 or later, -c and -Oz, in a command that rebuilds everything"
 _CURES = {
@@ -34,6 +49,11 @@ class Project:
     units: list[Unit] = field(default_factory=list)
     programs: list[Program] = field(default_factory=list)
     left_alone: Counter[str] = field(default_factory=Counter)  # compiles and LTO links, by reason
+
+    @property
+    def portable_compilers(self) -> set[str]:
+        """The compilers of the units that another machine could compile."""
+        return {unit.compiler for unit in self.units if not isinstance(unit.cwd, LocalPath)}
 
 
 class _Objects:
@@ -101,7 +121,8 @@ def load_project(folder: Path, home: Path) -> Project:
             project.left_alone[reason] += 1
         else:
             kind, index = THIN_LTO if link.lto == "thin" else FULL_LTO, len(project.units)
-            where = note["cwd"], private.compiler, _target(link), probe(link.compiler).default_feature
+            cwd = LocalPath(note["cwd"])
+            where = cwd, private.compiler, _target(link), probe(link.compiler).default_feature
             flags = tuple(sorted(lto_flags | {flag[0] for flag in link.flags}))
             project.units.append(Unit(index, kind, note["key"], label, *where, flags, link=private))
             project.programs.append(Program(label, output, private, units=(index,), is_lto=True))
@@ -137,17 +158,20 @@ def _lto_obstacle(link: Link, private: PrivateLink, levels: set[str]) -> str:
 
 
 def _compile_unit(index: int, command: Compile, note: dict[str, Any], path: Path, home: Path) -> Unit:
+    flags = tuple(command.private_flags())
+    is_local = command.has(*_OWN_FILES) or any(word.endswith("=native") for word in flags)
+    cwd = note["cwd"] if os.path.isdir(note["cwd"]) else str(path.parent)
     return Unit(
         index,
         COMPILE,
         note["key"],
         label_of(os.path.join(note["cwd"], command.source), home),
-        note["cwd"] if os.path.isdir(note["cwd"]) else str(path.parent),
-        command.compiler[-1],
+        LocalPath(cwd) if is_local else AnyFolder(cwd),
+        CompilerPath(command.compiler[-1]),
         _target(command),
         probe(command.compiler).default_feature,
-        tuple(command.private_flags()),
-        str(path.with_suffix(".bc")),
+        flags,
+        InputPath(path.with_suffix(".bc")),
         str(path.with_suffix(".o")),
     )
 

@@ -19,7 +19,7 @@ from suboz.tune.resume import inherit
 from suboz.tune.search import Search
 from suboz.tune.state import Outcome
 from suboz.tune.store import PlanStore
-from suboz.workers import core_count, local_workers
+from suboz.workers import open_workers
 
 # Shares of the budget:
 _PREPARING_SHARE = 0.4  # files not started by then are left for the next run
@@ -34,22 +34,25 @@ def tune(
     check: str | None = None,
     jobs: int | None = None,
     report: Callable[[Progress], None] = lambda _: None,
+    cluster: str | None = None,
 ) -> Tuned:
     """KeyboardInterrupt ends it early: with the result so far, or by being raised if there is none yet."""
-    workers = jobs or core_count()
     with machine_faults_explained(), PlanStore(plan, check is not None) as store, Guard() as scratch:
         project, pace = record_project(command, Path(scratch.path("plain")), store.path.parent)
         rebuild = Rebuild(command, check, store, Path(scratch.folder), sizes_on_disk(project))
-        started = time.time()
-        deadline = started + budget
-        report(Progress("search", deadline))
-        with local_workers(workers) as pool:
+        compilers = project.portable_compilers
+        with open_workers(jobs, cluster if compilers else None, compilers) as (pool, workers):
+            started = time.time()
+            deadline = started + budget
+            report(Progress("search", deadline))
             inherited = inherit(project.units, store.published.entries, store.pending)
             start_by = started + budget * _PREPARING_SHARE
             baseline = make_baseline(project, inherited, pool, pace, start_by, deadline)
             if any(old.is_known for old in inherited):
                 deadline = max(deadline, time.time() + budget * _SEARCHING_SHARE)
             tuned = _starting_point(project, baseline, store)
+            if cluster and not compilers:
+                tuned.notes.append("The cluster was not used: all of this build needs this machine's files.")
             try:
                 baseline.state.resume()
                 _search(tuned, baseline, store, Search(baseline.state, workers, deadline), started, report)

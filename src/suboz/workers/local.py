@@ -1,4 +1,4 @@
-"""The executor seam: where compiles run.
+"""Workers on this machine.
 
 `multiprocessing` would leave semaphores and warnings behind a kill, and its workers print a traceback
 if Ctrl-C finds them starting. These are plain processes, out of the terminal's reach, that share nothing.
@@ -18,15 +18,9 @@ from typing import Any, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from suboz.workers import serve; serve(int(sys.argv[1]))"
-
-
-class InputPath(str):
-    """A file that a task only reads. A worker on another machine gets a copy, and that copy's path."""
-
-
-class CompilerPath(str):
-    """A compiler that a task runs. A worker on another machine uses its own, which must be the same."""
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[2:]; from suboz.workers.local import serve; serve(int(sys.argv[1]))"
+)
 
 
 def core_count() -> int:
