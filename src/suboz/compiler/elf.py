@@ -18,11 +18,11 @@ SHT_UNWIND = 0x70000001  # .eh_frame on x86-64, .ARM.exidx on Arm
 SHT_LLVM_ADDRSIG = 0x6FFF4C03
 SHF_ALLOC, SHF_EXECINSTR, SHF_MERGE, SHF_STRINGS = 2, 4, 0x10, 0x20
 SHF_GNU_RETAIN = 0x200000
-STB_LOCAL, STB_GLOBAL = 0, 1
+STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 STT_FUNC, STT_SECTION, STT_FILE = 2, 3, 4
 SHN_LORESERVE, SHN_XINDEX = 0xFF00, 0xFFFF
 NO_SECTION = -1  # stands for absolute and common symbols, whose reserved numbers big files reuse
-ET_REL = 1
+ET_REL, ET_EXEC = 1, 2
 EM_ARM = 40
 
 _STORED_TYPES = {SHT_PROGBITS, SHT_INIT_ARRAY, SHT_FINI_ARRAY, SHT_UNWIND}
@@ -81,6 +81,10 @@ class Binary:
     def without_references(self) -> bytes:
         """This object with no relocations in its code and data, so that a link keeps only its roots."""
         raise NotImplementedError
+
+    def stack_frames(self) -> dict[int, int]:
+        """Bytes of stack by symbol index, if the code itself shows them. ELF has `.stack_sizes` instead."""
+        return {}
 
     def contents(self, section: Section) -> bytes:
         if section.type == SHT_NOBITS:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from copy import copy
 
 from suboz.compiler.command import Link, handed_to_linker, linker_flags, without_side_outputs, word_list
 from suboz.compiler.process import Guard
@@ -53,7 +54,15 @@ class PrivateLink:
                     kept.append((True, f"--plugin-opt={value}"))
             elif name not in _DROPPED:
                 kept.append((for_linker, word))
+        if any(word.lstrip("-") == "compress-relocations" for _, word in kept):
+            kept.append((True, "--strip-debug"))  # wasm-ld insists on this or the -s that we drop
         self._parts = kept
+
+    def with_wasm_symbols(self) -> "PrivateLink":
+        """This link, with a symbol table in its module. At -O0 clang runs no wasm-opt to drop it."""
+        link = copy(self)
+        link._parts = [*self._parts, (True, "--emit-relocs"), (False, "-O0")]
+        return link
 
     def last_of(self, *words: str) -> str:
         """Which of several rival options comes last, dashes aside; "" if none is there."""

@@ -16,7 +16,7 @@ from suboz.report.data import DATA, Report, Row, cells_of, changed_frames, paire
 MAX_FILE_BYTES = 2 << 30
 UNNAMED = "(unwind tables, strings and other bytes with no symbol)"
 _NO_FILE = "(global symbols)"
-_FIX = "name an ELF program, shared library, object or archive, or a folder that has some"
+_FIX = "name an ELF or WebAssembly program, shared library, object or archive, or a folder that has some"
 
 
 class _Build(NamedTuple):
@@ -57,7 +57,7 @@ def _read_build(path: Path) -> _Build:
     try:
         found = list(_in_folder(path) if path.is_dir() else _in_file(path, ""))
         if not found:
-            raise SubozError(f"{path} holds no ELF code", _FIX)
+            raise SubozError(f"{path} holds no ELF code and no WebAssembly", _FIX)
         objects = [(name, binary) for name, binary in found if binary.type == elf_format.ET_REL]
         images = [(name, binary) for name, binary in found if binary.type != elf_format.ET_REL]
         counted = images or objects

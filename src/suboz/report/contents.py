@@ -1,4 +1,4 @@
-"""What ELF files hold, in the terms of a report."""
+"""What objects and images hold, in the terms of a report."""
 
 import struct
 import zlib
@@ -65,7 +65,9 @@ def symbol_sizes(binary: Binary) -> Iterator[tuple[str, str, int]]:
 
 
 def frame_sizes(binary: Binary) -> dict[str, int]:
-    """Each function's stack frame, if the code was compiled with -fstack-size-section."""
+    """Each function's stack frame. ELF code must be compiled with -fstack-size-section."""
+    if shown := binary.stack_frames():
+        return {demangle(binary.symbols()[index].name): size for index, size in shown.items()}
     tables = [section for section in binary.sections if section.name == ".stack_sizes"]
     if not tables:
         return {}

@@ -117,6 +117,9 @@ class _Reader:
             elif section.type == elf_format.SHT_LLVM_ADDRSIG:
                 indices = _leb128_numbers(self.binary.contents(section))
                 self.pieces.significant.update(self._target(index, 0) for index in indices)
+        for symbol_index, frame in self.binary.stack_frames().items():
+            if function := self._referred(symbol_index, 0):
+                function.frame = frame
         self._publish()
 
     def _key(self, symbol: Symbol) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from suboz.compiler import elf as elf_format
 from suboz.compiler.archive import Member, is_archive, read_members, write_archive
-from suboz.compiler.binary import Binary, is_binary, parse_binary
+from suboz.compiler.binary import Binary, is_binary, is_wasm, parse_binary
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
@@ -110,7 +110,11 @@ def probe_link(program: Program, objects: Mapping[int, bytes]) -> Probed:
     """Roots come from entry points, exports, scripts and flags. Rather than read all those, link objects
     whose references have been cut: whatever survives is a root."""
     image = relink(program, objects)
-    live = _defined(image, elf_format.SHT_SYMTAB)
+    listed = image
+    if is_wasm(image.data):
+        program = replace(program, link=program.link.with_wasm_symbols())
+        listed = relink(program, objects)
+    live = _defined(listed, elf_format.SHT_SYMTAB)
     try:
         cut = {unit: parse_binary(data).without_references() for unit, data in objects.items()}
         roots = _defined(relink(program, cut), elf_format.SHT_SYMTAB)

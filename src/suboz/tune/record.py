@@ -15,7 +15,7 @@ from suboz.tune.plan import key_of
 
 CANDIDATE = "candidate.plan"  # if the folder has one, the build replays it and keeps no bitcode
 NOT_CLANG = "its compiler is not clang 17 or later"
-NOT_ELF = "its object is not ELF"
+NOT_ELF = "its object is not ELF or WebAssembly"
 _FRONT_END_ONLY = ["-emit-llvm", "-w", *NO_OPTIMISER, *KEEP_USE_ORDER]
 
 

@@ -30,9 +30,10 @@ class Limits(NamedTuple):
 
 
 def is_bare_metal(unit: Unit) -> bool:
+    """WebAssembly counts too: its stack is small, has no guard page, and can overflow into data."""
     parts = unit.target.split("-")[1:]
     has_system = any(part not in ("none", "unknown", "pc", "elf", "eabi", "eabihf", "arm") for part in parts)
-    return not has_system or "-ffreestanding" in unit.flags
+    return not has_system or unit.is_wasm or "-ffreestanding" in unit.flags
 
 
 class Safety:
@@ -67,6 +68,8 @@ class Safety:
         for index in changed:
             faults |= self._new_dependencies(units[index], index)
             faults |= _moved(units[index], self._plain[index])
+        for (_, imports), new in zip(self._imports, linked.each, strict=True):
+            faults |= _new_imports(new, imports)
         for plain, depths, old, new in zip(
             self._plain_images, self._depths, before.each, linked.each, strict=True
         ):
@@ -82,8 +85,7 @@ class Safety:
         """Whether the plain build shows that a reference to `symbol` will resolve."""
         if symbol in self._plain[unit].undefined:
             return True
-        name = _ANY_STANDARD if STANDARD_LIBRARY.match(symbol) else symbol
-        return all(symbol in imports or name in imports for units, imports in self._imports if unit in units)
+        return all(_offers(imports, symbol) for units, imports in self._imports if unit in units)
 
     def _new_dependencies(self, pieces: Pieces, unit: int) -> set[str]:
         """A C99 `inline` need have no definition, nor a function that is only called from dead code."""
@@ -117,6 +119,18 @@ def _imports(image: Image, linked: Linked) -> set[str]:
     imports = {key for key, piece in linked.pieces.items() if piece.unit < 0}
     has_shared_library = image.import_bytes and any(map(STANDARD_LIBRARY.match, imports))
     return imports | {_ANY_STANDARD} if has_shared_library else imports
+
+
+def _offers(imports: set[str], symbol: str) -> bool:
+    return symbol in imports or (_ANY_STANDARD in imports and bool(STANDARD_LIBRARY.match(symbol)))
+
+
+def _new_imports(linked: Linked, imports: set[str]) -> set[str]:
+    """Code that the plain link dropped can come alive. A shared library or a WebAssembly module would still
+    link, and then fail to load."""
+    needed = (key for key, piece in linked.pieces.items() if piece.unit < 0 and key == name_of(key))
+    new = {key for key in needed if not _offers(imports, key)}
+    return new and new | {key for key, piece in linked.pieces.items() if not new.isdisjoint(piece.refs)}
 
 
 def _limits(unit: Unit, prepared: Prepared, loops: set[str]) -> Limits:

@@ -6,13 +6,24 @@ from the training projects on x86-64, and a guess for other targets. It only ord
 Released names keep their meaning.
 """
 
-X86, ARM, AARCH64, RISCV = "x86", "arm", "aarch64", "riscv"
+X86, ARM, AARCH64, RISCV, WASM = "x86", "arm", "aarch64", "riscv", "wasm"
 _FAMILIES = {
     X86: ("x86", "i386", "i486", "i586", "i686"),
     AARCH64: ("aarch64", "arm64"),
     ARM: ("arm", "thumb"),
     RISCV: ("riscv",),
+    WASM: ("wasm",),
 }
+# WebAssembly has no registers to allocate and no block layout, so options for those do nothing there.
+_NATIVE_ONLY = (
+    "-regalloc-",
+    "-greedy-",
+    "-split-spill",
+    "-apply-ext-tsp",
+    "-join-",
+    "-tail-merge",
+    "-disable-block-",
+)
 
 
 def family_of(triple: str) -> str:
@@ -29,6 +40,8 @@ class Choice:
         self.group = text.partition("=")[0]
 
     def suits(self, target: str) -> bool:
+        if target == WASM and self.text.startswith(_NATIVE_ONLY):
+            return False
         return not self.targets or target in self.targets
 
 

@@ -25,7 +25,7 @@ from suboz.tune.checksum import DUMP_OPTION, checksum, dump_options
 from suboz.tune.flags import OBJECT_NAME, flags_for, generated_objects
 from suboz.tune.objects import Pieces, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
-from suboz.tune.table import ALL_OPTIONS, SETTINGS, SKIPPABLE
+from suboz.tune.table import ALL_OPTIONS, SETTINGS, SKIPPABLE, WASM, family_of
 
 # What the search has chosen for a unit. The keys are
 #   (OPTION, group): name            (SETTING, function, group): name     (SKIP, function, pass, run): True
@@ -60,11 +60,19 @@ class Unit:
     link: PrivateLink | None = None  # of an LTO link
 
     @property
+    def is_wasm(self) -> bool:
+        return family_of(self.target) == WASM
+
+    @property
     def has_sections(self) -> bool:
         """Whether the user's own flags give each function and datum a section, as trials do."""
-        return self.kind != COMPILE or all(
-            [word for word in self.flags if word in (flag, "-fno-" + flag[2:])][-1:] == [flag]
-            for flag in SECTION_FLAGS
+        return (
+            self.kind != COMPILE
+            or self.is_wasm
+            or all(
+                [word for word in self.flags if word in (flag, "-fno-" + flag[2:])][-1:] == [flag]
+                for flag in SECTION_FLAGS
+            )
         )
 
     @property
