@@ -6,7 +6,6 @@ lies beside it in `suboz_corpus.json`, which is optional.
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from suboz.compiler.host import run
 from suboz.compiler.probe import probe
 from suboz.compiler.toolchain import find_clang, installed_clangs
 from suboz.errors import SubozError
+from suboz.train.corpus_bitcode import major_version, producer_of, triple_of
 from suboz.train.corpus_words import CC1, replayable, value_of
 from suboz.workers import InputPath
 
@@ -26,7 +26,6 @@ BITCODE, COMMAND, INDEX = ".bc", ".cmd", ".thinlto.bc"
 UNSPECIFIED = "<UNSPECIFIED>"
 FOLDINGS = ("", "safe", "all")
 MAX_TEXT_BYTES = 64 << 20
-_CLANG_VERSION = re.compile(r"clang version (\d+)[\d.]*")
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,19 @@ class Module:
 
     @property
     def target(self) -> str:
-        """The triple; "" if the command leaves it to the compiler."""
-        return value_of(self.arguments, "-triple", "-target", "--target")
+        """The triple: the command's, or else the bitcode's."""
+        return value_of(self.arguments, "-triple", "-target", "--target") or triple_of(self.bitcode)
+
+    def cc1_words(self, compiler: str) -> tuple[str, ...]:
+        """The words of cc1 that are safe to replay. The compiler is run only to translate the driver's."""
+        return _cc1_words(compiler, self.arguments, self.target)
 
     def argv(self, compiler: str, output: str, extra: Sequence[str] = ()) -> list[str]:
         """The command that writes the object to `output`, and nothing else. `extra` are words of cc1.
 
         An action among them, such as -emit-llvm, takes the place of the object.
         """
-        words = _cc1_words(compiler, self.arguments)
+        words = self.cc1_words(compiler)
         if not any(word.startswith("-emit-") or word == "-S" for word in extra):
             words += ("-emit-obj",)
         if self.thinlto_index:
@@ -101,17 +104,6 @@ class Corpus:
         return chosen
 
 
-def clang_version(text: str) -> str:
-    """The "clang version N.N.N" in a banner or a bitcode file; "" if there is none."""
-    match = _CLANG_VERSION.search(text)
-    return match[0].rstrip(".") if match else ""
-
-
-def major_version(text: str) -> str:
-    match = _CLANG_VERSION.search(text)
-    return match[1] if match else ""
-
-
 def driver_cc1(argv: Sequence[str], cwd: str | None = None) -> tuple[str, ...]:
     """The cc1 command that the driver would run for `argv`."""
     printed = os.fsdecode(run([argv[0], "-###", *argv[1:]], cwd).stderr)
@@ -130,10 +122,11 @@ def first_error(printed: str) -> str:
 
 
 @cache
-def _cc1_words(compiler: str, arguments: tuple[str, ...]) -> tuple[str, ...]:
+def _cc1_words(compiler: str, arguments: tuple[str, ...], target: str) -> tuple[str, ...]:
     if arguments[:1] == (CC1,):
-        return replayable(arguments)
-    return replayable(driver_cc1([compiler, *replayable(arguments), "-c", "-x", "ir", os.devnull]))
+        return replayable(arguments if "-triple" in arguments else ("-triple", target, *arguments))
+    flags = replayable((f"--target={target}",) * bool(target) + arguments)
+    return replayable(driver_cc1([compiler, *flags, "-c", "-x", "ir", os.devnull]))
 
 
 def with_default_links(modules: Sequence[Module], links: Iterable[Link]) -> tuple[Link, ...]:
@@ -179,7 +172,7 @@ def load_corpus(path: str | os.PathLike[str], arguments: Sequence[str] | None = 
                 name,
                 projects.get(name, folder.name),
                 _existing(base + BITCODE),
-                _read_command(base + COMMAND) if arguments is None else tuple(arguments),
+                read_command(base + COMMAND) if arguments is None else tuple(arguments),
                 _existing(base + INDEX) if has_thinlto else None,
             )
         )
@@ -187,18 +180,13 @@ def load_corpus(path: str | os.PathLike[str], arguments: Sequence[str] | None = 
     return Corpus(folder, tuple(modules), with_default_links(modules, links), version)
 
 
-def producer_of(bitcode: str) -> str:
-    """The version of the clang that wrote a bitcode file, which its metadata holds as plain text."""
-    return clang_version(read_limited(bitcode, limit=None).decode("latin-1"))
-
-
-def read_limited(path: str | os.PathLike[str], limit: int | None = MAX_TEXT_BYTES) -> bytes:
+def read_limited(path: str | os.PathLike[str], limit: int = MAX_TEXT_BYTES) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(-1 if limit is None else limit + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise SubozError(f"cannot read {path}: {error.strerror}", fix="check the path") from error
-    if limit is not None and len(data) > limit:
+    if len(data) > limit:
         raise SubozError(f"{path} is over {limit >> 20} MiB", fix="split it into smaller ones")
     return data
 
@@ -214,7 +202,7 @@ def split_command(data: bytes) -> tuple[str, ...]:
     return tuple(os.fsdecode(data).removesuffix("\0").split("\0"))
 
 
-def _read_command(path: str) -> tuple[str, ...]:
+def read_command(path: str) -> tuple[str, ...]:
     words = split_command(read_limited(_existing(path)))
     if words[0] != CC1:
         raise SubozError(f"{path} does not start with {CC1}", fix="make the corpus again")

@@ -28,14 +28,14 @@ _DROPPED_WITH_VALUE = frozenset(
 _FAMILIES = word_list(
     "-O -f -m -g -pic- -vectorize- -debug-info- -debugger-tuning= -dwarf- -exception-model= -target-sdk-"
     " -disable-free -disable-llvm-verifier -disable-red-zone -discard-value-names -clear-ast-before-backend"
-    " -relaxed-aliasing -static-define -pthread -pg -no-integrated-as -no-struct-path-tbaa -vtordisp-"
+    " -relaxed-aliasing -static-define -pthread -pg -no-struct-path-tbaa -vtordisp-"
     " -split-stacks -cfguard -ehcontguard -tune-cpu= --target= --crel --compress-debug-sections"
 )
 # Parts of a name which show that its option reads, writes or loads something, or is another action.
 _TOUCHES_FILES = re.compile(
     r"file|path|-dir\b|directory|plugin|^-+load(-pass|$)|output|dump|print|-view-|-dot\b|-log\b|save-|stats|"
     r"time-|export|list\b|-map\b|modules?\b|record\b|replay|interactive|report|stack-usage|test-coverage|"
-    r"link-.*bitcode|embed|fixit|syntax-only|^-flto|unified-lto|thinlto-index|diagnostics|cuda|offload|"
+    r"link-.*bitcode|embed|fixit|syntax-only|^-flto|unified-lto|thinlto-(index|assume)|diagnostics|cuda|offload|"
     r"^-gen-|^-gcc-|^-migrate|^-mt-|-summary\b|-cache\b|-viewer|help|version$(?<!dwarf-version)"
 )
 _PLAIN_VALUE = re.compile(r"[\w+-][\w+,.:=-]*", re.ASCII)
