@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from projects import run
 
-from suboz.report.data import Cell, Report, Row, Saving, Stale
+from suboz.report.data import Cell, Chain, Report, Row, Saving, Stale
 from suboz.report.documents import as_json, as_markdown
 from suboz.report.page import as_html
 from suboz.report.tables import tables
@@ -41,6 +41,7 @@ def sample(names=NAMES):
         total,
         cells=cells,
         inlining=[Saving(name, 1) for name in names],
+        chains=[Chain(name, 8, 16, [name]) for name in names],
         stack=[Row(name, 8, 16) for name in names],
         stale=[Stale(name, "edited", 1) for name in names],
         curve=[(0, total.before), (3, total.after + 5), (9, total.after)],

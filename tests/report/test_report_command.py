@@ -71,6 +71,7 @@ def test_a_plan_is_measured_on_a_real_build(tuned):
     assert found["inlining"][0]["name"].startswith("inline 2 calls to settle_")
     growth = {row["name"]: row["after"] - row["before"] for row in found["stack"]}
     assert growth.get("north(int)", 0) == frame_of_north() - plain_frame
+    assert 0 < frame_of_north() <= found["deepest_chain"]["after"] < found["deepest_chain"]["before"]
     stored = [section for section in read_elf(str(tuned.program)).sections if section.is_stored]
     contents = b"".join(map(read_elf(str(tuned.program)).contents, stored))
     assert found["gzip"]["after"] == len(gzip.compress(contents))
@@ -147,6 +148,34 @@ def test_any_two_builds_can_be_compared(builds, inside):
     (frame,) = found["stack"]
     assert frame["name"] == "roomy" and abs(frame["after"] - frame["before"] - 4800) <= 32
     assert ("more.c" in {row["name"] for row in found["files"]}) == (inside != "/program")
+
+
+@pytest.mark.parametrize("sections", ["-ffunction-sections", "-fno-function-sections"])
+def test_a_chain_adds_up_the_frames_that_clang_reports(tmp_path, clang, sections):
+    """Only `leaf` changes. It is in another file than its callers, and `walk` recurses."""
+    head = "void use(char *); void leaf(void);\n#define FRAME(n) { char room[n]; use(room);\n"
+    callers = """__attribute__((noinline)) static void walk(int n) FRAME(300)
+      if (n) walk(n - 1); leaf(); use(room); }
+    __attribute__((noinline)) void aside(void) FRAME(400) }
+    int main(int n, char **words) FRAME(100) aside(); walk(n); }"""
+    depths = []
+    for name, room in (("old", 200), ("new", 900)):
+        files = {"a.c": head + callers, "b.c": f"{head}void leaf(void) FRAME({room}) }}"}
+        files["c.c"] = "void use(char *room) {}"
+        flags = ["-Oz", sections, "-fstack-size-section", "-fstack-usage"]
+        write_project(tmp_path / name, clang, files, flags).build_plainly()
+        usage = "".join(path.read_text() for path in (tmp_path / name).glob("*.su"))
+        frames = {function: int(size) for function, size in re.findall(r":(\w+)\t(\d+)", usage)}
+        depths.append(sum(frames.values()) - frames["aside"])
+    found = data(tmp_path, "old", "new")
+    assert [row["name"] for row in found["stack"]] == ["leaf"]
+    if sections == "-fno-function-sections":
+        assert found["chains"] is None and "-ffunction-sections" in found["notes"][0]
+        return
+    assert [row["name"] for row in found["chains"]] == ["main", "walk", "leaf"]
+    assert found["chains"][0]["path"][:2] == ["walk", "leaf"]
+    assert list(found["deepest_chain"].values()) == depths
+    assert "main > walk > leaf" in report(tmp_path, "old", "new").stdout
 
 
 def test_an_archive_counts_as_its_members(builds, tmp_path):

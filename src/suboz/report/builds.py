@@ -10,8 +10,10 @@ from suboz.compiler import elf as elf_format
 from suboz.compiler.archive import is_archive, read_members
 from suboz.compiler.binary import Binary, is_binary, parse_binary
 from suboz.errors import SubozError
+from suboz.report.chains import add_chains, link_objects
 from suboz.report.contents import frame_sizes, gzip_size, section_rows, symbol_sizes
 from suboz.report.data import DATA, Report, Row, cells_of, changed_frames, paired
+from suboz.tune.image import Linked
 
 MAX_FILE_BYTES = 2 << 30
 UNNAMED = "(unwind tables, strings and other bytes with no symbol)"
@@ -23,6 +25,7 @@ class _Build(NamedTuple):
     counted: list[tuple[str, Binary]]
     parts: list[tuple[str, str, int]]
     frames: dict[str, int]
+    calls: Linked | None
 
     @property
     def files(self) -> list[Binary]:
@@ -47,6 +50,10 @@ def compare_builds(before: Path, after: Path) -> Report:
         report.programs = paired(old.sizes, new.sizes)
     if old.frames and new.frames:
         report.stack = changed_frames(old.frames, new.frames)
+        if old.calls and new.calls:
+            add_chains(report, old.calls, new.calls)
+        else:
+            report.notes.append("For call chains, give folders with objects made with -ffunction-sections.")
     else:
         report.notes.append("For stack growth, compile both builds with -fstack-size-section.")
     return report
@@ -61,10 +68,12 @@ def _read_build(path: Path) -> _Build:
         objects = [(name, binary) for name, binary in found if binary.type == elf_format.ET_REL]
         images = [(name, binary) for name, binary in found if binary.type != elf_format.ET_REL]
         counted = images or objects
+        frames = {name: size for _, binary in counted for name, size in frame_sizes(binary).items()}
         return _Build(
             counted,
             list(_image_parts(images, objects) if images else _object_parts(objects)),
-            {name: size for _, binary in counted for name, size in frame_sizes(binary).items()},
+            frames,
+            link_objects([binary for _, binary in objects]) if frames else None,
         )
     except OSError as error:
         raise SubozError(f"cannot read {error.filename or path}: {error.strerror}", _FIX) from error

@@ -32,6 +32,15 @@ class Cell(NamedTuple):
     after: int
 
 
+class Chain(NamedTuple):
+    """The most stack that a function and those below it use."""
+
+    name: str
+    before: int
+    after: int
+    path: list[str]  # the first calls of that chain, afterwards
+
+
 class Stale(NamedTuple):
     name: str
     reason: str
@@ -52,6 +61,8 @@ class Report:
     inlining: list[Saving] = field(default_factory=list)  # adds up to that lever's row
     planned: list[Saving] = field(default_factory=list)  # by file, as a plan states it
     stack: list[Row] | None = None  # the frames that changed; None if they are not known
+    chains: list[Chain] | None = None  # likewise
+    deepest_chain: Row | None = None
     curve: list[tuple[int, int]] = field(default_factory=list)  # seconds, size
     stale: list[Stale] = field(default_factory=list)
     stale_percent: float | None = None

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from suboz.report.data import Cell, Report, Row, Saving, Stale
+from suboz.report.data import Cell, Chain, Report, Row, Saving, Stale
 from suboz.report.tables import Table, sentences, tables
 from suboz.text import printable
 
@@ -14,7 +14,7 @@ JSON_VERSION = 1
 def as_json(report: Report, _most: int = 0) -> str:
     """Every row, however many."""
 
-    def rows(found: Iterable[Row | Saving | Stale | Cell]) -> list[dict[str, object]]:
+    def rows(found: Iterable[Row | Saving | Stale | Cell | Chain]) -> list[dict[str, object]]:
         return [row._asdict() for row in found]
 
     def sizes(row: Row | None) -> dict[str, int] | None:
@@ -33,6 +33,8 @@ def as_json(report: Report, _most: int = 0) -> str:
         "levers": rows(report.levers),
         "inlining": rows(report.inlining),
         "stack": None if report.stack is None else rows(report.stack),
+        "chains": None if report.chains is None else rows(report.chains),
+        "deepest_chain": sizes(report.deepest_chain),
         "curve": [{"seconds": seconds, "size": size} for seconds, size in report.curve],
         "stale": rows(report.stale),
         "stale_percent": report.stale_percent,

@@ -7,6 +7,7 @@ from pathlib import Path
 from suboz.compiler.binary import Binary, parse_binary
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
+from suboz.report.chains import add_chains
 from suboz.report.contents import gzip_size, section_rows
 from suboz.report.data import Report, Row, Saving, Stale, changed_frames, merged, with_rest
 from suboz.report.demangle import demangle
@@ -73,6 +74,7 @@ def measure_plan(path: Path, command: Sequence[str], jobs: int | None = None) ->
                 report.notes.append(f"The levers cannot be told apart: {error.cause}")
         _add_contents(report, project, confirmer, tuned)
     report.stack = changed_frames(_frames(confirmer.plain), _frames(tuned))
+    add_chains(report, confirmer.plain.linked, tuned.linked)
     report.curve = plan.curve
     report.stale = _stale(plan.entries, tuned.entries, project)
     lost = sum(max(row.saved, 1) for row in report.stale)

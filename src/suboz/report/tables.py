@@ -27,6 +27,8 @@ def sentences(report: Report) -> list[str]:
             if grown
             else "No stack frame grew."
         )
+    if report.deepest_chain:
+        lines.append(f"Stack of the deepest chain of calls: {change(report.deepest_chain)}")
     if report.stale_percent is not None:
         lines.append(f"{report.stale_percent:.1f}% of the plan is stale.")
     return [printable(line) for line in [*lines, *report.notes]]
@@ -36,6 +38,10 @@ def tables(report: Report, most: int) -> list[Table]:
     """`most` rows each. Where a table has a total, one more row stands for all the others."""
     stale = [(f"{row.name} ({row.reason})", row.saved) for row in report.stale]
     frames = [(row.name, row.before, row.after, -row.saved) for row in report.stack or []]
+    chains = [
+        (" > ".join([row.name, *row.path]), row.before, row.after, row.after - row.before)
+        for row in (report.chains or [])[:most]
+    ]
     found = [
         _sizes("program", report.programs if len(report.programs) > 1 else [], most),
         _sizes("section", report.sections, most),
@@ -45,6 +51,7 @@ def tables(report: Report, most: int) -> list[Table]:
         _savings("By lever", "lever", report.levers, most),
         _savings("Inlining decisions that paid most", "inlining decision", report.inlining, most),
         Table("Stack frames", ("stack frame", "before", "after", "growth"), list(map(_text, frames[:most]))),
+        Table("Stack of call chains", ("call chain", "before", "after", "growth"), list(map(_text, chains))),
         _totalled("Stale entries", ("stale entry", "once saved"), stale, most),
     ]
     return [table for table in found if table.rows]
