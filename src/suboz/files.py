@@ -1,6 +1,7 @@
 """Writing files so that a reader sees the old contents or the new, never a part."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -29,9 +30,23 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
     return names_descriptor or (os.path.exists(path) and not os.path.isfile(path))
 
 
+def _partial_prefix(path: str) -> str:
+    folder, name = os.path.split(path)  # the name itself may be too long to add to
+    return os.path.join(folder, f".suboz-{zlib.crc32(os.fsencode(name)):08x}-")
+
+
+def remove_partial_files(path: str | os.PathLike[str]) -> None:
+    """Remove what killed writers of `path` left behind. No other writer of it may be running."""
+    folder, prefix = os.path.split(_partial_prefix(os.path.realpath(path)))
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.startswith(prefix):
+                os.unlink(os.path.join(folder, name))
+
+
 @contextmanager
 def _replacement(path: str, mode: int | None) -> Iterator[BinaryIO]:
-    partial = os.path.join(os.path.dirname(path), f".suboz-{os.urandom(6).hex()}.tmp")
+    partial = f"{_partial_prefix(path)}{os.urandom(6).hex()}.tmp"
     try:
         with open(partial, "xb") as file:
             with suppress(FileNotFoundError, PermissionError):  # some file systems have no permissions

@@ -1,18 +1,21 @@
 """The plan on disk during a tune: locking it, going on from it, and saving progress."""
 
 import fcntl
-import glob
 import os
+import struct
+import sys
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from suboz.errors import SubozError
-from suboz.files import write_atomically
+from suboz.files import remove_partial_files, write_atomically
 from suboz.tune.plan import COMPILE, Entry, Plan, format_plan, load_plan, written_label
 from suboz.tune.project import OUTSIDE
 from suboz.tune.unit import Unit
 
 _CURVE_POINTS = 10
+_RANGE_LOCK = struct.Struct("hhqqi4x")  # Linux's struct flock: type, whence, start, length, pid
 
 
 class PlanStore:
@@ -33,8 +36,8 @@ class PlanStore:
             raise SubozError(f"cannot write the plan {path}", fix="give --plan a file in a writable folder")
 
     def __enter__(self) -> "PlanStore":
-        # Locking the folder leaves no file behind, and outlasts the plan's being replaced.
-        self._lock = os.open(self.path.parent, os.O_RDONLY)
+        # A lock on the folder leaves no file behind, and outlasts the plan's being replaced.
+        self._lock = os.open(os.path.dirname(os.path.realpath(self.path)), os.O_RDONLY)
         try:
             self._take_lock()
             self._read()
@@ -48,16 +51,16 @@ class PlanStore:
 
     def _take_lock(self) -> None:
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock_name(self._lock, os.path.basename(os.path.realpath(self.path)))
         except BlockingIOError:
             raise SubozError(
-                f"another `suboz tune` is writing a plan in {self.path.parent}",
-                fix="wait for it, stop it, or give --plan a file in another folder",
+                f"another `suboz tune` is writing {self.path}",
+                fix="wait for it, stop it, or give --plan another file",
             ) from None
         except OSError:
             return  # some network file systems cannot lock a folder
-        for half_written in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.tmp"):
-            half_written.unlink(missing_ok=True)
+        remove_partial_files(self.path)
+        remove_partial_files(self.unchecked)
 
     def _read(self) -> None:
         changed_at = 0
@@ -115,6 +118,19 @@ class PlanStore:
     def restore(self) -> None:
         """Put back the plan as it was before this run."""
         self.publish(self.original)
+
+
+def _lock_name(folder: int, name: str) -> None:
+    """Lock one byte of the folder, chosen by the name. Raises BlockingIOError if another process has it."""
+    if sys.platform != "linux":
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return
+    place = os.SEEK_SET, zlib.crc32(os.fsencode(name)), 1, 0
+    # A folder takes only shared locks. So take one, and ask whether any other would hinder a sole one.
+    fcntl.fcntl(folder, fcntl.F_OFD_SETLK, _RANGE_LOCK.pack(fcntl.F_RDLCK, *place))
+    rival = fcntl.fcntl(folder, fcntl.F_OFD_GETLK, _RANGE_LOCK.pack(fcntl.F_WRLCK, *place))
+    if _RANGE_LOCK.unpack(rival)[0] != fcntl.F_UNLCK:
+        raise BlockingIOError
 
 
 def _thinned(curve: list[tuple[int, int]]) -> list[tuple[int, int]]:

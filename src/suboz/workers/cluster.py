@@ -128,6 +128,7 @@ class ClusterWorkers(Executor):
             time.sleep(POLL_SECONDS)
 
     def _examine(self, remote: Remote) -> None:
+        refusal = None
         try:
             remote.admit(self._compilers)
         except SubozError as error:
@@ -136,8 +137,6 @@ class ClusterWorkers(Executor):
             time.sleep(4 * POLL_SECONDS)  # if it has left, the watcher sees that meanwhile
             cause = f"the worker {remote.address} is refused: it does not answer ({error.__cause__ or error})"
             refusal = SubozError(cause, fix="see its log, and let the scheduler reach its port")
-        else:
-            refusal = None
         with self._changed:
             if remote.is_lost:
                 remote.release()
