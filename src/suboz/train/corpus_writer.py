@@ -4,12 +4,10 @@ import json
 import os
 import random
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 from suboz.train.corpus import (
     BITCODE,
@@ -25,6 +23,7 @@ from suboz.train.corpus import (
 )
 from suboz.train.corpus_bitcode import major_version, require_bitcode
 from suboz.train.corpus_words import CC1
+from suboz.train.folders import new_folder
 
 
 def check_destination(folder: str | os.PathLike[str], overwrite: bool) -> None:
@@ -39,26 +38,6 @@ def check_destination(folder: str | os.PathLike[str], overwrite: bool) -> None:
     if not (is_corpus and overwrite):
         cure = "add --force to replace that corpus" if is_corpus else "it holds more than a corpus"
         raise SubozError(f"{path} exists already", fix=f"name a new folder; {cure}")
-
-
-@contextmanager
-def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield an empty folder, which takes the place of `folder` only if the block ends without an error."""
-    path = Path(os.path.realpath(folder))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with Guard(parent=str(path.parent)) as guard:
-            (staged := Path(guard.path("new"))).mkdir()
-            yield staged
-            if path.exists():
-                path.rename(guard.path("old"))
-            staged.rename(path)
-            shutil.rmtree(guard.path("old"), ignore_errors=True)
-    except OSError as error:
-        raise SubozError(
-            f"cannot write {os.fspath(folder)}: {error.strerror}",
-            fix="check that its parent folder is writable and has free space",
-        ) from error
 
 
 def write_corpus(corpus: Corpus, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
