@@ -130,6 +130,7 @@ class Session:
         self._status: int | None = None
         self._channels: dict[int, _Channel] = {}
         self._asking: _Channel | None = None
+        self.question: Question | None = None  # the latest one
         self._pending: deque[tuple[_Channel, Question]] = deque()
         self._descriptors: list[int] = []
         self._poll = select.poll()
@@ -190,8 +191,8 @@ class Session:
                     patience = 1
             if not ready:
                 self._status = self.guard.wait(self._child, block=False)
-        self._asking, question = self._pending.popleft()
-        return question
+        self._asking, self.question = self._pending.popleft()
+        return self.question
 
     def reply(self, value: float) -> None:
         assert self._asking, "no question is open"

@@ -16,19 +16,18 @@ Loss = Callable[[Layers, Any], tuple[Any, Mapping[str, Any]]]  # of a batch; als
 _ILLEGAL = -1e9
 
 
-def log_probability(advisor: str, scores: Any, legal: Any, actions: Any, spread: float = 1.0) -> Any:
-    """Of each action, under the distribution that a sampled episode draws from. Up to a constant for
-    priorities, which are normal around their scores with the deviation `spread`."""
+def log_probability(advisor: str, scores: Any, legal: Any, actions: Any, temperature: float = 1.0) -> Any:
+    """Of each action, as a sampled episode draws them. For priorities it is off by a constant."""
     if advisor == INLINE:
-        return jax.nn.log_sigmoid(jnp.where(actions > 0, scores, -scores))
+        return jax.nn.log_sigmoid(jnp.where(actions > 0, scores, -scores) / temperature)
     if advisor == EVICT:
         chosen = actions.astype(jnp.int32)[:, None]
-        return jnp.take_along_axis(_column_logs(scores, legal), chosen, axis=-1)[:, 0]
-    return -0.5 * ((actions - scores) / spread) ** 2
+        return jnp.take_along_axis(_column_logs(scores / temperature, legal), chosen, axis=-1)[:, 0]
+    return -0.5 * ((actions - scores) / temperature) ** 2
 
 
 def entropy(advisor: str, scores: Any, legal: Any) -> Any:
-    """Zero for priorities, whose spread is fixed."""
+    """Zero for priorities, whose spread is the temperature alone."""
     if advisor == INLINE:
         return jax.nn.softplus(scores) - scores * jax.nn.sigmoid(scores)
     if advisor == EVICT:
@@ -62,7 +61,7 @@ class Descent:
         layers = network.layers
         fresh, structure = jax.tree.flatten(self._optimiser.init(layers))
         names = [f"optimiser{index}" for index in range(len(fresh))]
-        state = structure.unflatten([memory.get(name, leaf) for name, leaf in zip(names, fresh, strict=True)])
+        state = jax.tree.unflatten(structure, list(map(memory.get, names, fresh)))
         logged = []
         for batch in batches:
             layers, state, figures = self._update(layers, state, batch)

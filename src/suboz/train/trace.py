@@ -18,7 +18,7 @@ from suboz.errors import SubozError
 from suboz.logs.stream import Header
 from suboz.logs.writer import Logger
 from suboz.tensors import TensorSpec
-from suboz.train.trace_deltas import Decision, size_deltas
+from suboz.train.trace_deltas import Decision, recompiling, size_deltas
 from suboz.train.trace_rewards import MEASURES, final_rewards, measuring_flags
 
 REWARDS = ("none", "final", "partial")
@@ -68,7 +68,7 @@ def trace(
             return TraceResult(finished, advisor)
         rewards: Sequence[float] = ()
         if estimator:
-            rewards = size_deltas(command, episode.decisions, estimator)
+            rewards = size_deltas(recompiling(command), episode.decisions, estimator)
         elif settings.reward == "final":
             rewards = final_rewards(command, episode.contexts, settings.measure, settings.relative, scratch)
         total = _write_log(log, episode, rewards, settings)

@@ -7,7 +7,7 @@ function; the change is then known only for all of them together, and is shared 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
@@ -29,10 +29,14 @@ _KEPT, _DELETED, _STOPPED = "InliningSuccess", "InliningSuccessWithCalleeDeleted
 # coro-split is the last pass over each function, so it shows a callee as the inliner later finds it.
 _DUMPS = llvm_flags("-print-before=inline", "-print-after=inline,coro-split")
 # The saved remarks say what happened. Printed among the dumps too, they say in which run of the inliner.
-_PRINTED_REMARKS = ["-Rpass=inline-ml", "-Rpass-missed=inline-ml", "-fdiagnostics-show-option"]
+_PRINTED_REMARKS = ["-Rpass=inline-ml", "-Rpass-missed=inline-ml"]
 _PRINTED_REMARK = re.compile(r"\[-Rpass(?:-missed)?=inline-ml[],]")
 _NAME = re.compile(r'@([\w.$-]+)\(|@"')
 _BATCH_CHARACTERS = 4 << 20
+
+REMARK_PASSES = "inline-ml"
+# Takes the file for textual IR, the file for the remarks of REMARK_PASSES, and more flags; returns a command.
+Recompile = Callable[[str, str, list[str]], list[str]]
 
 
 class Decision(NamedTuple):
@@ -54,13 +58,13 @@ class _Change(NamedTuple):
     inlinings: list[_Inlining]
 
 
-def size_deltas(command: Compile, decisions: Sequence[Decision], estimator: "SizeEstimator") -> list[int]:
+def size_deltas(recompile: Recompile, decisions: Sequence[Decision], estimator: "SizeEstimator") -> list[int]:
     """The `delta_size` of each decision of a compile. Negative means smaller."""
     deltas = [0] * len(decisions)
     if not any(decision.inline for decision in decisions):
         return deltas
     with Guard() as guard:
-        _replay(command, decisions, guard)
+        _replay(recompile, decisions, guard)
         remarks = list(_with_steps(read_remarks(guard.path("remarks")), decisions))
         with _open_text(guard.path("module")) as module:
             declarations = "".join(line for line in module if line.startswith(("%", "@", "target ")))
@@ -82,14 +86,23 @@ def _open_text(path: str) -> TextIO:
     return open(path, encoding="utf-8", errors="surrogateescape", newline="\n")
 
 
-def _replay(command: Compile, decisions: Sequence[Decision], guard: Guard) -> None:
+def recompiling(command: Compile) -> Recompile:
+    def recompile(module: str, remarks: str, flags: list[str]) -> list[str]:
+        own = ["-S", "-emit-llvm", "-g0", "-w", "-fdiagnostics-show-option", *ONE_LINE_REMARKS]
+        argv = command.private_argv(module, [*own, *_PRINTED_REMARKS, *remark_flags(REMARK_PASSES, remarks)])
+        return [
+            argv[0],
+            *flags,
+            *argv[1:],
+        ]  # as in the traced compile, the user's growth limit overrides ours
+
+    return recompile
+
+
+def _replay(recompile: Recompile, decisions: Sequence[Decision], guard: Guard) -> None:
     replies = "".join("01"[decision.inline] for decision in decisions)
-    flags = ["-S", "-emit-llvm", "-g0", "-w", *_DUMPS, *_PRINTED_REMARKS, *ONE_LINE_REMARKS]
-    argv = command.private_argv(
-        guard.path("module"), flags + remark_flags("inline-ml", guard.path("remarks"))
-    )
-    start = len(command.compiler)  # as in the traced compile, a growth limit of the user's overrides ours
-    argv[start:start] = llvm_flags(*replay_inlining(guard.path("replay"), replies))
+    flags = [*llvm_flags(*replay_inlining(guard.path("replay"), replies)), *_DUMPS, *_PRINTED_REMARKS]
+    argv = recompile(guard.path("module"), guard.path("remarks"), flags)
     if guard.wait(guard.spawn(argv)) != 0:
         raise _cannot_replay("the compiler failed")
 
