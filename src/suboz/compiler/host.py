@@ -16,6 +16,7 @@ from suboz.tensors import TensorSpec
 
 DEFAULT_TIMEOUT = 3600.0
 _POLL_MILLISECONDS = 250  # a backstop: the compiler's exit normally wakes us at once
+_READ_BYTES = 1 << 16
 
 
 class Layout:
@@ -89,8 +90,8 @@ class _Channel:
         self.replies = os.open(f"{base}.in", os.O_RDWR | os.O_NONBLOCK)
         self.questions = os.open(f"{base}.out", os.O_RDWR | os.O_NONBLOCK)
 
-    def read(self) -> Iterator[Question]:
-        for record in self.parser.feed(os.read(self.questions, 1 << 16)):
+    def parse(self, data: bytes) -> Iterator[Question]:
+        for record in self.parser.feed(data):
             if type(record) is Observation and self.layout:
                 yield Question(self.advisor, self.context, self.layout, record.payload)
             elif isinstance(record, Context):
@@ -185,7 +186,16 @@ class Session:
             ready = self._poll.poll(patience)
             for descriptor, _ in ready:
                 if channel := self._channels.get(descriptor):
-                    self._pending.extend([(channel, question) for question in channel.read()])
+                    data = os.read(descriptor, _READ_BYTES)
+                    if (
+                        len(ready) == 1
+                        and channel.layout
+                        and (payload := channel.parser.lone_observation(data))
+                    ):
+                        self._asking = channel
+                        self.question = Question(channel.advisor, channel.context, channel.layout, payload)
+                        return self.question
+                    self._pending.extend([(channel, question) for question in channel.parse(data)])
                 else:  # the compiler is about to end, unless it merely closed our pipe
                     self._poll.unregister(descriptor)
                     patience = 1

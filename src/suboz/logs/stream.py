@@ -88,6 +88,20 @@ class StreamParser:
         """Return the records that `data` completes."""
         return list(self.split(data, self.parse_one))
 
+    def lone_observation(self, data: bytes) -> bytes | None:
+        """A short cut for a live channel, where nearly every read is exactly one observation: its payload.
+
+        After None, nothing has been consumed.
+        """
+        line = _PAYLOAD_LINE.match(data)
+        if not line or not line[1] or self._pending or data[-1] != 0x0A:
+            return None
+        payload = data[line.end() : -1]
+        if len(payload) != self._observation_bytes:
+            return None
+        self.offset += len(data)
+        return payload
+
     def split(self, data: bytes, parse: Callable[[bytes, int], tuple[Item | None, int]]) -> Iterator[Item]:
         """Like `feed`, but lazy, and with `parse` in the place of `parse_one`."""
         if self._pending:

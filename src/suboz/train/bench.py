@@ -42,7 +42,7 @@ class Bench:
         played = self.run([(subject, play_plain) for subject in self._all])
         self.plain = [episode or Episode(Pieces(), {}) for episode in played]  # by unit
         self.sizes = LinkedSizes(corpus, [episode.pieces for episode in self.plain])
-        self.plain_measure = self._measure(self.plain)
+        self.plain_measure = self.measure_of(self.plain)
         if not self.sizes.plain.size:
             raise self._nothing_left()
 
@@ -96,9 +96,9 @@ class Bench:
         episodes, subjects = list(self.plain), self.subjects
         for subject, episode in zip(subjects, self.run([(each, function) for each in subjects]), strict=True):
             episodes[subject.unit] = episode or episodes[subject.unit]
-        return self._measure(episodes)
+        return self.measure_of(episodes)
 
-    def _measure(self, episodes: Sequence[Episode]) -> float:
+    def measure_of(self, episodes: Sequence[Episode]) -> float:
         linked = self.sizes.link([episode.pieces for episode in episodes])
         if self.objective == SIZE:
             return math.fsum(linked.weights.values())  # unlike `sum`, it does not depend on their order
