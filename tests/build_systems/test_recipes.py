@@ -4,25 +4,23 @@ import os
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
+from manual import page, with_plain_names
 from projects import (
     C_FILES,
     OUTPUT,
     entries_in,
-    first_on_path,
     run,
     tune_until_saved,
     write_files,
-    write_script,
 )
 
 from suboz.compiler.elf import read_elf
-from suboz.compiler.toolchain import bundled_clang, cxx_driver
+from suboz.compiler.toolchain import bundled_clang
 from suboz.tune.plan import format_plan
 
-PAGE = (Path(__file__).parents[2] / "docs/build-systems.md").read_text(encoding="utf-8")
+PAGE = page("build-systems")
 TUNE = "suboz tune -- "
 PROGRAMS = ("first", "second")
 ENTRIES = 3  # north.c, and the two compiles of south.c
@@ -112,9 +110,7 @@ def require(*programs):
 def environment(clang, tmp_path_factory):
     """One in which `clang` is the compiler under test."""
     folder = tmp_path_factory.mktemp("tools")
-    for name, real in (("clang", clang), ("clang++", cxx_driver(clang))):
-        write_script(folder / name, f'exec {shlex.quote(shutil.which(real) or real)} "$@"')
-    return first_on_path(folder) | {"CCACHE_DIR": str(folder / "cache")}
+    return with_plain_names(clang, folder) | {"CCACHE_DIR": str(folder / "cache")}
 
 
 def shell(script, folder, environment):

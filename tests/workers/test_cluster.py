@@ -11,13 +11,14 @@ from pathlib import Path
 import cluster_tasks as tasks
 import pytest
 from clusters import Cluster
+from manual import page
 from projects import TIMEOUT, run
 from tuned_samples import processes_in, wait_until
 
 from suboz import SubozError, workers
 from suboz.workers import AnyFolder, CompilerPath, InputPath, LocalPath, open_workers
 
-PAGE = (Path(__file__).parents[2] / "docs/cluster.md").read_text(encoding="utf-8")
+PAGE = page("cluster")
 OTHER_CLANG = 'case $1 in --version) echo "clang version 18.1.8"; exit ;; esac'
 
 
