@@ -26,6 +26,7 @@ BITCODE, COMMAND, INDEX = ".bc", ".cmd", ".thinlto.bc"
 UNSPECIFIED = "<UNSPECIFIED>"
 FOLDINGS = ("", "safe", "all")
 MAX_TEXT_BYTES = 64 << 20
+_OVERRIDE = "global_command_override"
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,8 @@ def with_default_links(modules: Sequence[Module], links: Iterable[Link]) -> tupl
     return links + tuple(Link(project, tuple(names)) for project, names in rest.items())
 
 
-def load_corpus(path: str | os.PathLike[str], arguments: Sequence[str] | None = None) -> Corpus:
-    """Read a corpus folder. `arguments`, of cc1 or of the driver, replace every module's own."""
+def load_corpus(path: str | os.PathLike[str]) -> Corpus:
+    """Read a corpus's description and commands. The bitcode stays on disk."""
     folder = Path(os.path.abspath(path))
     folder = folder.parent if folder.name == DESCRIPTION else folder
     if not (folder / DESCRIPTION).is_file():
@@ -152,12 +153,11 @@ def load_corpus(path: str | os.PathLike[str], arguments: Sequence[str] | None = 
     names = description.texts("modules")
     if not names or len(set(names)) < len(names):
         raise description.damaged("it lists a module twice" if names else "it lists no module")
-    if arguments is None and "global_command_override" in description.data:
-        arguments = description.texts("global_command_override")
+    arguments = tuple(description.texts(_OVERRIDE)) if _OVERRIDE in description.data else None
     if arguments is not None and UNSPECIFIED in arguments:
         raise SubozError(
             f"{folder / DESCRIPTION} does not say how to compile its modules",
-            fix=f"put the compiler's flags in place of {UNSPECIFIED}",
+            fix=f"put clang's flags in place of {UNSPECIFIED}, or copy it with `suboz corpus make --flags`",
         )
     has_thinlto = description.get("has_thinlto", bool, False)
     projects, links, version = _read_side_file(folder / SIDE_FILE, set(names))
@@ -170,14 +170,19 @@ def load_corpus(path: str | os.PathLike[str], arguments: Sequence[str] | None = 
         modules.append(
             Module(
                 name,
-                projects.get(name, folder.name),
+                projects.get(name) or _project_of(folder, parts[0]),
                 _existing(base + BITCODE),
-                read_command(base + COMMAND) if arguments is None else tuple(arguments),
+                read_command(base + COMMAND) if arguments is None else arguments,
                 _existing(base + INDEX) if has_thinlto else None,
             )
         )
     version = version or producer_of(modules[0].bitcode)
     return Corpus(folder, tuple(modules), with_default_links(modules, links), version)
+
+
+def _project_of(folder: Path, first_part: str) -> str:
+    """mlgo-utils combines corpora by listing the modules of those in its subfolders."""
+    return first_part if os.path.isfile(folder / first_part / DESCRIPTION) else folder.name
 
 
 def read_limited(path: str | os.PathLike[str], limit: int = MAX_TEXT_BYTES) -> bytes:

@@ -16,57 +16,66 @@ from suboz.workers import InputPath
 
 DEFAULT_FLAGS = ("-Oz",)
 _IMPORTED = ".3.import.bc"  # what lld's --save-temps=import writes
-_OBJECTS = (".o", ".obj")
+_KINDS = (_IMPORTED, (".o", ".obj"), BITCODE, ".a")
 _Found = tuple[str, str, tuple[str, ...], str]  # name, bitcode, arguments, ThinLTO index
 
 
 def from_files(path: str | os.PathLike[str], recipe: Recipe) -> Collected:
-    """`path` is an object, an archive or a bitcode file; or a folder, which is searched for all three."""
+    """`path` is an object, an archive or a bitcode file; or a folder, which is searched for all three.
+
+    The recipe's flags, if there are any, take the place of the commands found.
+    """
     given = Path(os.path.abspath(path))
     if not given.exists():
         raise SubozError(f"cannot find {os.fspath(path)}", fix="check the path")
-    root, files = (given, _files_in(given)) if given.is_dir() else (given.parent, [given])
+    root, kinds = (given, _files_by_kind(given)) if given.is_dir() else (given.parent, [[given]])
     collected, found = Collected(), list[_Found]()
-    for number, file in enumerate(files):
-        name = file.relative_to(root).as_posix()
-        try:
-            if name.endswith(BITCODE):
-                found.append(_bitcode_file(str(file), name, recipe))
-                continue
-            for member, (label, data) in enumerate(_objects(file, name)):
-                try:
-                    found.append(_embedded(data, label, root, recipe.scratch / f"{number}-{member}.bc"))
-                except SubozError as error:
-                    collected.skipped.append((label, error.cause))
-        except SubozError as error:
-            collected.skipped.append((name, error.cause))
+    for files in kinds:  # the kinds that a build leaves are copies of each other, so one is enough
+        found, skipped = _read_files(files, root, recipe.scratch)
+        collected.skipped = skipped if found else collected.skipped + skipped
+        if found:
+            break
     project = recipe.project or project_name(str(root))
     for name, (_, bitcode, arguments, index) in zip(distinct(row[0] for row in found), found, strict=True):
+        arguments = arguments if arguments and not recipe.flags else (*DEFAULT_FLAGS, *recipe.flags)
         index_path = InputPath(index) if index else None
         collected.modules.append(Module(name, project, InputPath(bitcode), arguments, index_path))
         collected.versions.add(producer_of(bitcode))
     return collected
 
 
-def _files_in(folder: Path) -> list[Path]:
-    """One kind of file only, since the kinds that a build leaves are copies of each other."""
+def _files_by_kind(folder: Path) -> list[list[Path]]:
     files = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     files = [file for file in files if file.is_file() and not file.name.endswith(INDEX)]
-    for suffixes in (_IMPORTED, BITCODE, _OBJECTS, ".a"):
-        if chosen := [file for file in files if file.name.endswith(suffixes)]:
-            return chosen
-    return []
+    return [[file for file in files if file.name.endswith(kind)] for kind in _KINDS]
 
 
-def _bitcode_file(path: str, name: str, recipe: Recipe) -> _Found:
+def _read_files(files: list[Path], root: Path, scratch: Path) -> tuple[list[_Found], list[tuple[str, str]]]:
+    found, skipped = list[_Found](), []
+    for file in files:
+        name = file.relative_to(root).as_posix()
+        try:
+            if name.endswith(BITCODE):
+                found.append(_bitcode_file(str(file), name))
+                continue
+            for label, data in _objects(file, name):
+                try:
+                    found.append(_embedded(data, label, root, scratch / f"{len(found)}.bc"))
+                except SubozError as error:
+                    skipped.append((label, error.cause))
+        except SubozError as error:
+            skipped.append((name, error.cause))
+    return found, skipped
+
+
+def _bitcode_file(path: str, name: str) -> _Found:
     suffix = _IMPORTED if path.endswith(_IMPORTED) else BITCODE
     base = path.removesuffix(suffix)
     triple_of(path)
     has_index = os.path.isfile(base + INDEX)
     if suffix == _IMPORTED and not has_index:
         raise SubozError("it has no index; link with -Wl,--thinlto-emit-index-files", fix="link again")
-    has_command = os.path.isfile(base + COMMAND) and not recipe.flags
-    arguments = read_command(base + COMMAND) if has_command else (*DEFAULT_FLAGS, *recipe.flags)
+    arguments = read_command(base + COMMAND) if os.path.isfile(base + COMMAND) else ()
     return name.removesuffix(suffix) or name, path, arguments, base + INDEX if has_index else ""
 
 
@@ -91,7 +100,7 @@ def _embedded(data: bytes, name: str, root: Path, bitcode: Path) -> _Found:
         raise SubozError("it has no bitcode; compile with -Xclang -fembed-bitcode=all", fix="compile again")
     if arguments.count(CC1) > 1:
         raise SubozError("it is a link of several modules; name their objects", fix="name the objects")
-    if value_of(arguments, "-x") == "ir" and "-disable-llvm-passes" in arguments:
+    if "-disable-llvm-passes" in arguments:
         raise SubozError("its bitcode is optimised already; put -Xclang before -fembed-bitcode", fix="do so")
     bitcode.write_bytes(sections[".llvmbc"])
     triple_of(str(bitcode))

@@ -22,21 +22,23 @@ _DROPPED_WITH_VALUE = frozenset(
     word_list(
         "-o -x -D -U -I -MT -MQ -MF -main-file-name -dwarf-debug-flags -record-command-line -ferror-limit"
         " -fbracket-depth -ftabstop -fdiagnostics-format -fdiagnostics-show-category -fconstant-string-class"
-        " -mdebug-pass -mmlir -Xclang -Xlinker -Xassembler -Xpreprocessor"
+        " -fexperimental-openacc-macro-override -mdebug-pass -mmlir"
+        " -Xclang -Xlinker -Xassembler -Xpreprocessor"
     )
 )
 _FAMILIES = word_list(
     "-O -f -m -g -pic- -vectorize- -debug-info- -debugger-tuning= -dwarf- -exception-model= -target-sdk-"
     " -disable-free -disable-llvm-verifier -disable-red-zone -discard-value-names -clear-ast-before-backend"
     " -relaxed-aliasing -static-define -pthread -pg -no-struct-path-tbaa -vtordisp-"
-    " -split-stacks -cfguard -ehcontguard -tune-cpu= --target= --crel --compress-debug-sections"
+    " -inline-asm= -split-stacks -cfguard -ehcontguard -tune-cpu= --target= --crel --compress-debug-sections"
 )
 # Parts of a name which show that its option reads, writes or loads something, or is another action.
 _TOUCHES_FILES = re.compile(
-    r"file|path|-dir\b|directory|plugin|^-+load(-pass|$)|output|dump|print|-view-|-dot\b|-log\b|save-|stats|"
+    r"file|path|-dir\b|directory|plugin|^-+load(-pass|$)|output|dump|print|-view-|-dot\b|-log\b|save-(temps|opt)|stats|"
     r"time-|export|list\b|-map\b|modules?\b|record\b|replay|interactive|report|stack-usage|test-coverage|"
     r"link-.*bitcode|embed|fixit|syntax-only|^-flto|unified-lto|thinlto-(index|assume)|diagnostics|cuda|offload|"
-    r"^-gen-|^-gcc-|^-migrate|^-mt-|-summary\b|-cache\b|-viewer|help|version$(?<!dwarf-version)"
+    r"^-+exec|assembler|^-+polly|workload|xray-(always|never)-instrument|"
+    r"^-gen-|^-gcc-|^-migrate|^-mt-|-summary\b|-cache\b|-viewer|help|^-+version"
 )
 _PLAIN_VALUE = re.compile(r"[\w+-][\w+,.:=-]*", re.ASCII)
 _NUMBER_OR_SWITCH = re.compile(r"-?[\d.]+|true|false|always|never|on|off|none|all", re.IGNORECASE)
@@ -62,14 +64,16 @@ def _items(words: Iterable[str]) -> Iterator[tuple[str, ...]]:
 def _is_safe(item: tuple[str, ...]) -> bool:
     if not all(map(_PLAIN_VALUE.fullmatch, item)):
         return False
+    name, _, value = item[-1].partition("=")
+    # Values are checked too: after a flag whose own value was dropped, clang would read one as a flag.
+    if name.startswith("-") and _TOUCHES_FILES.search(name):
+        return False
     if item[0] == "-mllvm":
-        name, _, value = item[1].partition("=")
         is_inert = not value or _NUMBER_OR_SWITCH.fullmatch(value) or _NAMED_LLVM_VALUES.match(name)
-        return name.startswith("-") and bool(is_inert) and not _TOUCHES_FILES.search(name)
+        return name.startswith("-") and bool(is_inert)
     if len(item) == 2:
         return item[0] in _WITH_VALUE
-    name = item[0].partition("=")[0]
-    return name == "-fbinutils-version" or (item[0].startswith(_FAMILIES) and not _TOUCHES_FILES.search(name))
+    return item[0].startswith(_FAMILIES) and "list=" not in value
 
 
 def value_of(words: Iterable[str], *flags: str) -> str:
