@@ -1,5 +1,6 @@
 """Real projects for the benchmarks, from Debian's source packages, listed in a TOML file."""
 
+import argparse
 import os
 import shlex
 import shutil
@@ -22,6 +23,15 @@ class Project:
     flags: list[str]
     check: str  # runs ./image; "" for a library
     is_bare_metal: bool
+    is_wasm: bool = False
+
+
+def add_project_options(parser: argparse.ArgumentParser, names: list[str] | None = None) -> None:
+    parser.add_argument("names", nargs="*", default=names, help=f"default: {' '.join(names or ['all'])}")
+    parser.add_argument("--projects", type=Path, default=EVALUATION)
+    parser.add_argument("--sources", type=Path, default=DEFAULT_SOURCES, help="where sources are unpacked")
+    parser.add_argument("--clang", default="clang-22")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure there")
 
 
 def shell(command: str | list[str], folder: Path, **environment: str) -> str:
@@ -45,7 +55,8 @@ def load(listing: Path, sources: Path, names: list[str] | None = None) -> list[P
         found = {file for pattern in row["sources"] for file in tree.glob(pattern)}
         files = sorted(file for file in found if not any(map(file.match, row.get("skip", ()))))
         flags = [word.replace("$SRC", str(tree)) for word in shlex.split(row.get("flags", ""))]
-        projects.append(Project(name, tree, files, flags, row.get("check", ""), row.get("bare_metal", False)))
+        targets = row.get("bare_metal", False), row.get("wasm", False)
+        projects.append(Project(name, tree, files, flags, row.get("check", ""), *targets))
     return projects
 
 

@@ -1,145 +1,180 @@
-"""How much smaller `suboz tune` makes real projects than -Oz does, on the linked image.
+"""How much smaller suboz makes real projects than -Oz does, on the linked image, and at what cost.
 
-    python benchmarks/size.py --budget 300
-    python benchmarks/size.py --budget 30 --variant lto --rivals lua ninja
+    python benchmarks/size.py --budget 300 --json host.json --plot docs/size-against-time.svg
+    python benchmarks/size.py --budget 30 --variant lto lua ninja
+    python benchmarks/size.py --budget 0 --rivals     # the shipped policy alone, -Os and -inline-threshold
 
-docs/benchmarks.md gives the method. Needs Debian, with clang, lld, make, dpkg-dev and tcl, and
-libnewlib-dev for `thumb`.
+docs/benchmarks.md gives the method. Needs Debian, with clang, lld, llvm, make, dpkg-dev and tcl;
+libnewlib-dev for `thumb`; wasi-libc and libc++-dev-wasm32 for `wasm`.
 """
 
 import argparse
-import shlex
+import json
+import os
+import re
+import shutil
 import statistics
+import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from projects import DEFAULT_SOURCES, EVALUATION, Project, load, shell
+from builds import LAUNCHER, VARIANTS, Build, Stopwatch, suits
+from plot import size_against_time
+from projects import Project, add_project_options, load, shell
 
-from suboz.compiler.elf import STB_GLOBAL, read_elf
-from suboz.compiler.toolchain import cxx_driver
+from suboz.files import write_atomically
+from suboz.tune.plan import load_plan
 from suboz.workers import core_count
 
-COMPILE = "-DNDEBUG -ffunction-sections -fdata-sections -w"
-LINK = "-fuse-ld=lld -Wl,--gc-sections,--icf=safe"
-HOSTED = "-fPIC -fvisibility-inlines-hidden"
-VARIANTS = {  # flags for both compiles and the link
-    "host": HOSTED,
-    "lto": f"{HOSTED} -flto",
-    "thinlto": f"{HOSTED} -flto=thin",
-    "thumb": "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -isystem /usr/include/newlib",
-}
 THRESHOLDS = (0, 15, 25, 45)
+_TIMED = 'date +%s.%N >> build-times; "$@"; status=$?; date +%s.%N >> build-times; exit $status'
+_SAMPLING_SECONDS = 0.2
+
+Row = dict[str, Any]
 
 
-class Build:
-    def __init__(self, project: Project, variant: str, clang: str, folder: Path) -> None:
-        self.folder, self.clang = folder, clang
-        self.check = project.check if variant != "thumb" else ""
-        self.objects = {"_".join(file.relative_to(project.tree).parts) + ".o": file for file in project.files}
-        if variant == "thumb":
-            kind = "-nostdlib -Wl,--entry=0,--unresolved-symbols=ignore-all roots.ld"
-        else:
-            kind = "-lm" if project.check else "-shared -Wl,-Bsymbolic,--version-script=roots.map"
-        drivers = {name: "$(CC)" if file.suffix == ".c" else "$(CXX)" for name, file in self.objects.items()}
-        linker = "$(CXX)" if "$(CXX)" in drivers.values() else "$(CC)"
-        lines = ["LEVEL = -Oz", f"VARIANT = {VARIANTS[variant]}", f"image: {' '.join(self.objects)}"]
-        lines.append(
-            f"\t{linker} $^ $(LEVEL) $(VARIANT) $(LINK_EXTRA) {LINK} {kind} -Qunused-arguments -o $@"
-        )
-        for name, file in self.objects.items():
-            flags = f"$(LEVEL) $(EXTRA) $(VARIANT) {COMPILE} {shlex.join(project.flags)}"
-            lines += [f"{name}: {file}", f"\t{drivers[name]} {flags} -c $< -o $@"]
-        (folder / "Makefile").write_text("\n".join([*lines, ""]))
-        self._write_roots(VARIANTS[variant].partition(" -flto")[0])
-
-    def _write_roots(self, without_lto: str) -> None:
-        """A library offers its strong global symbols. The link drops whatever they do not reach."""
-        shell(self.command("", f"VARIANT={without_lto}", *self.objects), self.folder)
-        symbols = (symbol for name in self.objects for symbol in read_elf(str(self.folder / name)).symbols())
-        roots = sorted(s.name for s in symbols if s.binding == STB_GLOBAL and s.section)
-        (self.folder / "roots.map").write_text(f"{{ global: {'; '.join(roots)}; local: *; }};")
-        (self.folder / "roots.ld").write_text(f"EXTERN({' '.join(roots)})")
-
-    def command(self, launcher: str, *words: str) -> list[str]:
-        compilers = f"CC={launcher}{self.clang}", f"CXX={launcher}{cxx_driver(self.clang)}"
-        return ["make", "--always-make", f"--jobs={core_count()}", *compilers, *words]
-
-    def measure(self, launcher: str = "", *words: str) -> tuple[int, float]:
-        """The image's size, and the seconds that a clean build takes."""
-        started = time.monotonic()
-        shell(self.command(launcher, *words), self.folder, SUBOZ_PLAN=str(self.folder / "suboz.plan"))
-        return read_elf(str(self.folder / "image")).stored_size(), time.monotonic() - started
-
-    def code_size(self) -> int:
-        return sum(
-            section.size for section in read_elf(str(self.folder / "image")).sections if section.is_code
-        )
-
-    def run(self) -> tuple[str, float]:
-        """The program's output, and its best time of five."""
-        times, output = [], ""
-        for _ in range(5 if self.check else 0):
-            started = time.monotonic()
-            output = shell(self.check, self.folder)
-            times.append(time.monotonic() - started)
-        return output, min(times, default=0)
+def resident_bytes(pid: int) -> int:
+    """Of a process and all below it. Shared pages count once for each, so this errs on the high side."""
+    total = 0
+    with suppress(OSError):  # it has just ended
+        total = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            total += sum(resident_bytes(int(child)) for child in listing.read_text().split())
+    return total
 
 
-def rivals(build: Build, plain: int) -> str:
-    """Two things that a user could try for free."""
+def tune(build: Build, budget: float) -> Row:
+    command = ["suboz", "tune", f"--budget={budget}", f"--plan={build.plan}", "--"]
+    command += ["sh", "-c", _TIMED, "sh", *build.command(LAUNCHER)]
+    log, started, peak = build.folder / "tune.log", time.monotonic(), 0
+    with log.open("w") as file:
+        unwrapped = os.environ | {"COLUMNS": "1000"}
+        process = subprocess.Popen(command, cwd=build.folder, env=unwrapped, stdout=file, stderr=file)
+        while process.returncode is None:
+            peak = max(peak, resident_bytes(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SAMPLING_SECONDS)
+    seconds, printed = time.monotonic() - started, log.read_text()
+    if process.returncode:
+        raise SystemExit(f"{printed[-2000:]}\nsuboz tune failed")
+    stamps = list(map(float, (build.folder / "build-times").read_text().split()))
+    building = sum(stamps[1::2]) - sum(stamps[::2])
+    shares = "".join(re.findall(r"^This run's saving.*?:(.*)", printed, re.MULTILINE))
+    has_plan = build.plan.exists()
+    return {
+        "seconds": seconds,
+        "build_seconds": building,
+        "seconds_beyond": seconds - budget - building,
+        "peak_bytes": peak,
+        "plan_bytes": build.plan.stat().st_size if has_plan else 0,
+        "lever_percent": {name: int(share) for name, share in re.findall(r" ([^,%]+) (-?\d+)%", shares)},
+        "curve": load_plan(str(build.plan)).curve if has_plan else [],
+    }
+
+
+def run_times(check: str, folders: list[Path], runs: int) -> list[float]:
+    """Each image's least CPU time. They take turns, so that a busy spell slows both."""
+    times, outputs = {folder: list[float]() for folder in folders}, set()
+    for folder in folders * runs:
+        stopwatch = Stopwatch()
+        outputs.add(shell(check, folder))
+        times[folder].append(stopwatch.read().cpu_seconds)
+    if len(outputs) > 1:
+        raise SystemExit(f"the smaller program prints something else for: {check}")
+    return [min(each) for each in times.values()]
+
+
+def rivals(build: Build) -> dict[str, int]:
+    """The sizes from two things that a user could try for free."""
     sizes = {}
-    for threshold in THRESHOLDS:
-        option = f"-mllvm -inline-threshold={threshold}"
-        sizes[threshold] = build.measure("", f"EXTRA={option}", f"LINK_EXTRA=-Wl,{option.replace(' ', ',')}")[
-            0
-        ]
-    best, for_size = min(sizes, key=sizes.__getitem__), build.measure("", "LEVEL=-Os")[0]
-    return (
-        f"-Os saves {1 - for_size / plain:.2%}; -inline-threshold={best} saves {1 - sizes[best] / plain:.2%}"
-    )
+    for option in (f"-inline-threshold={threshold}" for threshold in THRESHOLDS):
+        sizes[option] = build.measure("", f"EXTRA=-mllvm {option}", f"LINK_EXTRA=-Wl,-mllvm,{option}").size
+    best = min(sizes, key=sizes.__getitem__)
+    return {"-Os": build.measure("", "LEVEL=-Os").size, best: sizes[best]}
 
 
-def compare(project: Project, args: argparse.Namespace, folder: Path) -> float:
-    """Print the project's row, and return its size as a share of the plain one."""
+def measure(project: Project, args: argparse.Namespace, folder: Path) -> Row:
     build = Build(project, args.variant, args.clang, folder)
-    (plain, plain_seconds), (expected, plain_run) = build.measure(), build.run()
-    plain_code, started = build.code_size(), time.monotonic()
-    tune = ["suboz", "tune", f"--budget={args.budget}", "--plan=suboz.plan", "--"]
-    printed, tuning = shell([*tune, *build.command("suboz-cc ")], folder), time.monotonic() - started
-    (tuned, seconds), (output, tuned_run) = build.measure("suboz-cc "), build.run()
-    if output != expected:
-        raise SystemExit(f"{project.name} prints something else when tuned")
-    speed = f", runs x{tuned_run / plain_run:.2f}" if plain_run else ""
-    print(f"{project.name:18}{plain:10,} ->{tuned:10,}{1 - tuned / plain:8.2%} smaller", end="")
-    plan = sum(file.stat().st_size for file in folder.glob("suboz.plan"))
-    print(f"  (code {1 - build.code_size() / plain_code:.2%}, plan {plan:,} bytes,", end="")
-    print(f" tuned in {tuning:.0f} s, builds x{seconds / plain_seconds:.2f}{speed})")
-    details = [line for line in printed.splitlines() if line.startswith("This run's saving")]
-    for line in details + ([rivals(build, plain)] if args.rivals else []):
-        print(f"{'':20}{line}", flush=True)
-    return tuned / plain
+    (kept := folder / "plain").mkdir()
+    shutil.copy(build.image, kept)
+    row: Row = {"tune": tune(build, args.budget)} if args.budget else {}
+    plain, smaller = build.plain, build.measure(LAUNCHER)
+    row |= {  # each pair is plain clang's figure, then ours
+        "size": [plain.size, smaller.size],
+        "code": [plain.code, smaller.code],
+        "build_seconds": [plain.cost.seconds, smaller.cost.seconds],
+        "build_cpu_seconds": [plain.cost.cpu_seconds, smaller.cost.cpu_seconds],
+    }
+    if build.check:
+        row["run_cpu_seconds"] = run_times(build.check, [kept, folder], args.runs)
+    return row | ({"rivals": rivals(build)} if args.rivals else {})
+
+
+def ratio(row: Row, figure: str) -> float:
+    before, after = row[figure]
+    return float(after / before)
+
+
+def describe(name: str, row: Row) -> str:
+    before, after = row["size"]
+    costs = f"builds x{ratio(row, 'build_seconds'):.2f} (CPU x{ratio(row, 'build_cpu_seconds'):.2f})"
+    lines = [
+        f"{name:18}{before:10,} ->{after:10,}{1 - after / before:8.2%} smaller"
+        f" (code {1 - ratio(row, 'code'):.2%})",
+        costs + (f"; runs x{ratio(row, 'run_cpu_seconds'):.2f}" if "run_cpu_seconds" in row else ""),
+    ]
+    if tuning := row.get("tune"):
+        lines.append(
+            f"tuned in {tuning['seconds']:.0f} s, {tuning['seconds_beyond']:+.1f} s on budget plus builds;"
+            f" peak {tuning['peak_bytes'] / 1e6:,.0f} MB; plan {tuning['plan_bytes'] / 1e3:.0f} kB"
+        )
+        lines.append(", ".join(f"{lever} {share}%" for lever, share in tuning["lever_percent"].items()))
+    lines.append(
+        "; ".join(f"{flag} saves {1 - size / before:.2%}" for flag, size in row.get("rivals", {}).items())
+    )
+    return f"\n{'':20}".join(filter(None, lines))
+
+
+def summary(rows: list[Row]) -> dict[str, float]:
+    """Geometric means of our figure over plain clang's, and the worst size."""
+    figures = ("size", "code", "build_seconds", "build_cpu_seconds")
+    means = {figure: statistics.geometric_mean(ratio(row, figure) for row in rows) for figure in figures}
+    return means | {"worst_size": max(ratio(row, "size") for row in rows)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", help="default: all")
-    parser.add_argument("--projects", type=Path, default=EVALUATION)
-    parser.add_argument("--sources", type=Path, default=DEFAULT_SOURCES, help="where sources are unpacked")
-    parser.add_argument("--budget", type=float, default=300)
+    add_project_options(parser)
+    parser.add_argument("--budget", type=float, default=300, help="0 measures the shipped policy alone")
     parser.add_argument("--variant", choices=VARIANTS, default="host")
-    parser.add_argument("--clang", default="clang-22")
     parser.add_argument("--rivals", action="store_true", help="also measure -Os and -inline-threshold")
+    parser.add_argument("--runs", type=int, default=7, help="of each program, before and after")
+    parser.add_argument("--plot", type=Path, metavar="SVG", help="draw size against time")
     args = parser.parse_args()
-    shares = []
-    for project in load(args.projects, args.sources, args.names):
-        if project.is_bare_metal or args.variant != "thumb":
-            with tempfile.TemporaryDirectory() as folder:
-                shares.append(compare(project, args, Path(folder)))
+    projects = [p for p in load(args.projects, args.sources, args.names) if suits(p, args.variant)]
+    if not projects:
+        raise SystemExit(f"none of these projects builds for {args.variant}")
+    compiler = shell([args.clang, "--version"], Path.cwd()).partition("\n")[0]
+    rows: dict[str, Row] = {}
+    results = {"variant": args.variant, "budget": args.budget, "compiler": compiler, "cores": core_count()}
+    for project in projects:
+        with tempfile.TemporaryDirectory() as folder:
+            rows[project.name] = measure(project, args, Path(folder))
+        print(describe(project.name, rows[project.name]), flush=True)
+        results |= {"projects": rows, "ratios": (means := summary(list(rows.values())))}
+        if args.json:  # after each project, so that a run which is cut short loses nothing
+            write_atomically(args.json, json.dumps(results, indent=1).encode())
+        if args.plot and args.budget:
+            write_atomically(args.plot, size_against_time(results).encode())
     print(
-        f"geometric mean: {1 - statistics.geometric_mean(shares):.2%} smaller; worst: {1 - max(shares):.2%}"
+        f"geometric mean: {1 - means['size']:.2%} smaller, code {1 - means['code']:.2%},"
+        f" builds x{means['build_seconds']:.2f} (CPU x{means['build_cpu_seconds']:.2f});"
+        f" worst: {1 - means['worst_size']:.2%} smaller"
     )
 
 

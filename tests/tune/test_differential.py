@@ -1,33 +1,66 @@
 """Programs print the same under random choices from every lever as they do with plain clang.
 
 SUBOZ_TEST_PROGRAMS sets how many Csmith programs to try on each target, and SUBOZ_TEST_SEED the first.
+No two targets get the same program. The summary says how many were compared.
 """
 
 import math
 import os
 import random
+import re
 import shlex
 import shutil
+import signal
 import subprocess
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+from emulation import NODE, WASI, require_target
 from projects import run, write_files
-from searching import lld_flags, recorded
 
-from suboz.compiler.probe import probe
+from suboz.compiler.binary import read_binary
+from suboz.compiler.command import classify
+from suboz.compiler.passes import numbers_of
 from suboz.compiler.toolchain import cxx_driver
-from suboz.tune.table import ALL_OPTIONS, SETTINGS, SKIPPABLE, X86, family_of
-from suboz.tune.unit import CALL, OPTION, SETTING, SKIP, Request, UnsettledError, try_choices
+from suboz.tune.plan import THIN_LTO, Entry
+from suboz.tune.project import load_project
+from suboz.tune.record import record
+from suboz.tune.table import ALL_OPTIONS, INLINE_ALWAYS, SETTINGS, SKIPPABLE, X86, family_of
+from suboz.tune.unit import SKIP, Request, UnsettledError, try_choices, try_entry
 
-FIRST_SEED = int(os.environ.get("SUBOZ_TEST_SEED", 1))
-SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SUBOZ_TEST_PROGRAMS", 3)))
-TARGETS = {  # flags, and the emulator
-    "native": ([], []),
-    "aarch64": (["--target=aarch64-linux-gnu"], ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]),
-    "thumb": (["--target=thumbv7-linux-gnueabihf"], ["qemu-arm", "-L", "/usr/arm-linux-gnueabihf"]),
+
+class Target(NamedTuple):
+    flags: tuple[str, ...]  # for compiles and the link
+    emulator: tuple[str, ...] = ()
+    patience: float = 0.05  # CPU seconds, after which a Csmith program counts as endless
+
+    @property
+    def link_flags(self):
+        return (*self.flags, "-fuse-ld=lld")
+
+
+def emulated(qemu, triple, *flags):
+    return Target((f"--target={triple}", *flags), (qemu, "-L", f"/usr/{triple}"), 0.2)
+
+
+TARGETS = {
+    "native": Target(()),
+    "aarch64": emulated("qemu-aarch64", "aarch64-linux-gnu"),
+    "thumb": emulated("qemu-arm", "arm-linux-gnueabihf", "-mthumb", "-march=armv7-a"),
+    "riscv": emulated("qemu-riscv64", "riscv64-linux-gnu"),
+    "wasm": Target((WASI,), NODE, 0.3),
+    "lto": Target(("-flto",)),
+    "thinlto": Target(("-flto=thin",)),
 }
+FIRST_SEED = int(os.environ.get("SUBOZ_TEST_SEED", 1))
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SUBOZ_TEST_PROGRAMS", 2)))
 CSMITH_HEADERS = Path("/usr/include/csmith")
+CSMITH = ("csmith", "--max-block-depth", "4", "--no-packed-struct", "--concise")
+MOST_QUESTIONS = 5000
+LONGEST_RUN = 60  # CPU seconds
 
 EXCEPTIONS = """
 #include <coroutine>
@@ -81,67 +114,100 @@ int main() {
 """
 
 
-def random_choices(unit, first, chance):
-    family, known = family_of(unit.target), probe([unit.compiler]).options
+def random_entry(unit, functions, chance, share):
+    """Inlining, options and settings, none of which needs a compile to be drawn."""
+    family, entry = family_of(unit.target), Entry(unit.kind, unit.key)
+
+    def some(table, share):
+        drawn = {c.group: name for name, c in table.items() if c.suits(family) and chance.random() < share}
+        return sorted(drawn.values())
+
+    known = {name: c for name, c in ALL_OPTIONS.items() if c.group.lstrip("-") in unit.llvm_options}
+    entry.options = some(known, share)
+    settings = {name: c for name, c in SETTINGS.items() if name != INLINE_ALWAYS or unit.kind == THIN_LTO}
+    for function in sorted(functions):
+        entry.settings += [(function, name) for name in some(settings, 0.4 if family == X86 else share)]
+    eagerness = chance.choice([0.1, 0.5, 0.9])
+    entry.decisions = "".join(chance.choices("01", [1 - eagerness, eagerness], k=MOST_QUESTIONS))
+    return entry
+
+
+def random_trial(unit, functions, chance):
     share = chance.choice([0.05, 0.2, 0.5])
-    choices = {(CALL, *call[:3]): was != (chance.random() < share) for call, was in first.calls}
-    for name, option in ALL_OPTIONS.items():
-        if option.suits(family) and option.group.lstrip("-") in known and chance.random() < share:
-            choices[OPTION, option.group] = name
-    for function in sorted({call.caller for call, _ in first.calls if call.caller}):
-        for name, setting in SETTINGS.items():
-            if (
-                setting.promise
-                and setting.suits(family)
-                and chance.random() < (0.4 if family == X86 else share)
-            ):
-                choices[SETTING, function, setting.group] = name
-    runs = [run for run in first.schedule or () if run[1:] in SKIPPABLE]
-    return choices | {(SKIP, *run): True for run in runs if chance.random() < share / 2}
-
-
-def compare(folder, compiler, source, flags, target, seed):
-    target_flags, emulator = TARGETS[target]
-    if emulator and not (shutil.which(emulator[0]) and Path(emulator[-1], "lib").exists()):
-        pytest.skip(f"needs {emulator[0]} and the target's C library")
-    link = [compiler, *target_flags, *lld_flags(compiler.replace("++", "")), "-o", "program"]
-    command = [compiler, *target_flags, *flags, "-Oz", "-w", "-c", source, "-o", "plain.o"]
-    write_files(folder, {"build.sh": shlex.join(["suboz-cc", *command])})
-    (unit,) = recorded(folder).units
-
-    def output(name, timeout):
-        run([*link, name], folder)
-        return subprocess.check_output([*emulator, "./program"], cwd=folder, timeout=timeout)
-
-    try:
-        expected = output("plain.o", 0.5 if source.endswith(".c") else 60)
-    except subprocess.TimeoutExpired:
-        pytest.skip("Csmith programs need not end")
     request = Request(unit, {}, math.inf, renumber=unit.can_skip_passes, keep=True)
-    choices = random_choices(unit, try_choices(request), random.Random(seed))
-    try:
-        trial = try_choices(request._replace(choices=choices))
-    except UnsettledError:
-        trial = try_choices(request._replace(choices={k: v for k, v in choices.items() if k[0] != SKIP}))
-    (folder / "tuned.o").write_bytes(trial.output)
-    assert output("tuned.o", 60) == expected != b""
+    trial, choices = try_entry(request, random_entry(unit, functions, chance, share))
+    runs = [run for run in trial.schedule or () if run[1:] in SKIPPABLE and chance.random() < share / 2]
+    if runs:
+        choices |= {(SKIP, *run): True for run in runs}
+        with suppress(UnsettledError):
+            trial = try_choices(request._replace(choices=choices, skips=numbers_of(runs, trial.schedule)))
+    return trial
+
+
+@cache
+def linker_command(*driver):
+    """Starting clang takes as long as the link itself does."""
+    return shlex.split(run([*driver, "-###"], Path.cwd()).stderr.splitlines()[-1])
+
+
+def output_of(target, seconds):
+    """The program's status and what it prints. A timer of CPU time is not swayed by the machine's load."""
+    done = subprocess.run(
+        [*target.emulator, "./program"],
+        capture_output=True,
+        preexec_fn=lambda: signal.setitimer(signal.ITIMER_PROF, seconds),
+    )
+    return done.returncode, done.stdout
+
+
+def compare(compiler, source, flags, target, seed, patience):
+    """Build and run `source`, in the current folder, plainly and then under random choices."""
+    folder, is_lto = Path.cwd(), any(flag.startswith("-flto") for flag in target.flags)
+    compile_command = [compiler, *target.flags, *flags, "-Oz", "-w", "-c", source, "-o", "program.o"]
+    link = [compiler, *target.link_flags, "-Oz", "-w", "program.o", "-o", "program"]
+    run(compile_command, folder)
+    run(linker_command(*link), folder)
+    expected = output_of(target, patience)
+    if expected[0] == -signal.SIGPROF:
+        pytest.skip("Csmith programs need not end")
+    assert expected[0] == 0
+    assert expected[1]
+
+    (recording := folder / "recording").mkdir()
+    for command in [compile_command, link][: 1 + is_lto]:
+        record(str(recording), classify(command), is_tuned=False)
+    (unit,) = load_project(recording, folder).units
+    functions = set(read_binary("program" if is_lto else "program.o").function_sizes())
+    functions.update(re.findall(r"\b(?:func_\d+|safe_\w+)", Path(source).read_text()))
+    trial = random_trial(unit, functions, random.Random(seed))
+    Path("program" if is_lto else "program.o").write_bytes(trial.output)
+    if not is_lto:
+        run(linker_command(*link), folder)
+    assert output_of(target, LONGEST_RUN) == expected
+
+
+@pytest.fixture
+def target(name, clang, tmp_path, monkeypatch):
+    require_target(clang, TARGETS[name].link_flags, TARGETS[name].emulator)
+    monkeypatch.chdir(tmp_path)
+    return TARGETS[name]
 
 
 @pytest.mark.skipif(not (shutil.which("csmith") and CSMITH_HEADERS.exists()), reason="needs csmith")
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_csmith_programs(clang, tmp_path, target, seed):
-    seed = seed * len(TARGETS) + list(TARGETS).index(target)
-    run(
-        ["csmith", "--seed", str(seed), "--max-block-depth", "4", "--no-packed-struct", "-o", "random.c"],
-        tmp_path,
-    )
+def test_csmith_programs(clang, tmp_path, name, target, seed, record_property):
+    seed = seed * len(TARGETS) + list(TARGETS).index(name)
+    run([*CSMITH, "--seed", str(seed), "-o", "random.c"], tmp_path)
     # Some never end, and C11 lets a compiler delete such a loop or not, as it pleases.
-    compare(tmp_path, clang, "random.c", [f"-I{CSMITH_HEADERS}", "-fno-finite-loops"], target, seed)
+    flags = [f"-I{CSMITH_HEADERS}", "-fno-finite-loops"]
+    compare(clang, "random.c", flags, target, seed, target.patience)
+    record_property("compared", name)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("seed", SEEDS[: 1 + len(SEEDS) // 20])
+# WASI's C++ library is built without exceptions.
+@pytest.mark.parametrize("name", [name for name in TARGETS if name != "wasm"])
+@pytest.mark.parametrize("seed", SEEDS[: 1 + len(SEEDS) // 100])
 def test_exceptions_and_coroutines(clang, tmp_path, target, seed):
     write_files(tmp_path, {"throwing.cpp": EXCEPTIONS})
-    compare(tmp_path, cxx_driver(clang), "throwing.cpp", ["-std=c++20"], target, seed)
+    compare(cxx_driver(clang), "throwing.cpp", ["-std=c++20"], target, seed, LONGEST_RUN)
