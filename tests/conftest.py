@@ -15,9 +15,15 @@ def isolated_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SUBOZ_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("SUBOZ_PLAN", raising=False)
-        patch.delenv("SUBOZ_POLICY", raising=False)
+        patch.setenv("SUBOZ_POLICY", "none")
         patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture
+def shipped_policy(monkeypatch):
+    """The launcher's default, which the other tests switch off."""
+    monkeypatch.delenv("SUBOZ_POLICY")
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ LAYERS = [
     {"report"},
     {"train"},
     {"tune"},
+    {"shipped"},
     {"workers"},
     {"advisors"},
     {"estimator"},

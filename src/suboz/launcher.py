@@ -1,14 +1,15 @@
 """suboz-cc COMPILER ARGS...
 
 Runs a compiler, like ccache does. Compiles at -Oz and -Os, and LTO links, replay the plan that
-`suboz tune` wrote. Every other command runs unchanged.
+`suboz tune` wrote. Where it has nothing, a compile at -Oz gets the shipped policy.
+Every other command runs unchanged.
 
 example:
   make CC="suboz-cc clang" CXX="suboz-cc clang++"
 
 environment:
   SUBOZ_PLAN    the plan (default: suboz.plan, here or in a folder above; empty for none)
-  SUBOZ_POLICY  policy folders to use where the plan has nothing
+  SUBOZ_POLICY  policy folders to use in place of the shipped policy, or `none`
 """
 
 # This runs once for every compiler command, so each path imports only what it needs.
@@ -21,6 +22,7 @@ from suboz.errors import SubozError
 _NAME = "suboz-cc"
 _INSIDE = "SUBOZ_LAUNCHER_DEPTH"
 _MAX_DEPTH = 4
+_PLAN, _POLICY = "plan", "policy"
 _COLOUR_FLAGS = (
     "-fcolor-diagnostics",
     "-fno-color-diagnostics",
@@ -67,8 +69,8 @@ def _launch(argv: list[str]) -> int:
         return _run_recorded(folder, argv, command)
     if isinstance(command, Declined):
         return _execute(argv)
-    is_tuned, obstacle = _run_tuned(command)
-    if is_tuned:
+    way, obstacle = _run_tuned(command)
+    if way:
         return 0
     return _run_plainly(command, obstacle) if obstacle else _execute(argv)
 
@@ -77,41 +79,49 @@ def _run_recorded(folder: str, argv: list[str], command: Command | Declined) -> 
     from suboz.tune.record import CANDIDATE, record
 
     os.environ["SUBOZ_PLAN"] = os.path.join(folder, CANDIDATE)
-    is_tuned = False
+    way = ""
     if isinstance(command, Command):
-        is_tuned, obstacle = _run_tuned(command) if os.path.exists(os.environ["SUBOZ_PLAN"]) else (False, "")
-        if not is_tuned and (status := _run_plainly(command, obstacle)):
+        way, obstacle = _run_tuned(command) if os.path.exists(os.environ["SUBOZ_PLAN"]) else ("", "")
+        if not way and (status := _run_plainly(command, obstacle)):
             return status
     try:
-        record(folder, command, is_tuned)
+        record(folder, command, way == _PLAN)
     except (OSError, SubozError) as error:
         _say(f"cannot record this command: {_one_line(error)}")
     return _execute(argv) if isinstance(command, Declined) else 0
 
 
-def _run_tuned(command: Command) -> tuple[bool, str]:
-    """Run the command our way. Returns whether that was done, and if not, any obstacle worth a mention."""
+def _run_tuned(command: Command) -> tuple[str, str]:
+    """Run the command our way. Returns which way that was, if any, and any obstacle worth a mention."""
     if not (
         command.level in SIZE_LEVELS and not command.lto if isinstance(command, Compile) else command.lto
     ):
-        return False, ""
-    try:
-        printed = _from_plan(command) or (_from_policy(command) if isinstance(command, Compile) else None)
-    except Exception as error:  # whatever went wrong with our part, the build must go on
-        return False, _one_line(error)
-    if printed is None:
-        return False, ""
-    _write(1, printed[0])
-    _write(2, printed[1])
-    return True, ""
+        return "", ""
+    obstacle = ""
+    for way, attempt in ((_PLAN, _from_plan), (_POLICY, _from_policy)):
+        try:
+            printed = attempt(command)
+        except Exception as error:  # whatever went wrong with our part, the build must go on
+            printed, obstacle = None, obstacle or _one_line(error)
+        if printed is not None:
+            _write(1, printed[0])
+            _write(2, printed[1])
+            _mention(command, obstacle)
+            return way, ""
+    return "", obstacle
+
+
+def _mention(command: Command, obstacle: str) -> None:
+    if obstacle:
+        _say(f"{command.output} is not tuned: {obstacle}")
 
 
 def _run_plainly(command: Command, obstacle: str) -> int:
     from suboz.compiler.process import run_plainly
 
     status = run_plainly(command.argv, command.output)
-    if obstacle and not status:  # after a failure, the compiler's own errors say it all
-        _say(f"{command.output} is not tuned: {obstacle}")
+    if not status:  # after a failure, the compiler's own errors say it all
+        _mention(command, obstacle)
     return status
 
 
@@ -132,10 +142,16 @@ def _from_plan(command: Command) -> Printed | None:
     raise SubozError("its code or the compiler has changed since the plan was made", fix="run `suboz tune`")
 
 
-def _from_policy(command: Compile) -> Printed | None:
-    folders = [folder for folder in os.environ.get("SUBOZ_POLICY", "").split(os.pathsep) if folder]
-    if not folders:
+def _from_policy(command: Command) -> Printed | None:
+    chosen = os.environ.get("SUBOZ_POLICY")
+    if not isinstance(command, Compile) or chosen in ("", "none"):
         return None
+    if chosen is None:
+        from suboz.shipped.compile import compile_shipped
+
+        applied = compile_shipped(command, _colour(command))
+        return (applied.stdout, applied.stderr) if applied else None
+    folders = [folder for folder in chosen.split(os.pathsep) if folder]
     from suboz.advisors.advised import compile_with_policy
     from suboz.compiler.process import Guard
 

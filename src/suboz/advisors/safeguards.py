@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from suboz.compiler.elf import STB_GLOBAL, Elf
-from suboz.compiler.ir import Function, read_functions
+from suboz.compiler.ir import Function, read_definitions
 from suboz.graphs import reachable
 
 # Names in namespace std. The library defines whatever its headers leave to it.
@@ -16,15 +16,18 @@ _SEES_INLINING = re.compile(r' asm [a-z ]*"[^"]|call i1 @llvm\.is\.constant')
 def sensitive_functions(ir_text: str, functions: Mapping[str, Function]) -> set[str]:
     """Those in a named section, those that depend on being inlined, and those that may be defined nowhere,
     as a C99 `inline` may."""
-    definitions = (f"define {text}" for text in ir_text.split("\ndefine ")[1:])
-    observers = read_functions("\n".join(filter(_SEES_INLINING.search, definitions)))
-    return observers.keys() | {
+    definitions = read_definitions(ir_text).items()
+    return {name for name, text in definitions if sees_inlining(text)} | {
         name
         for name, function in functions.items()
         if function.section
         or function.is_fragile
         or (function.linkage == "available_externally" and not STANDARD_LIBRARY.match(name))
     }
+
+
+def sees_inlining(definition: str) -> bool:
+    return ("asm " in definition or ".is.constant" in definition) and bool(_SEES_INLINING.search(definition))
 
 
 def with_callees(names: Collection[str], functions: Mapping[str, Function]) -> set[str]:

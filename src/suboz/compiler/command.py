@@ -117,6 +117,12 @@ class Command:
     def inputs(self) -> list[str]:
         return [item[1] for item in self.items if not item[0]]
 
+    @property
+    def given_target(self) -> str:
+        """The triple that the flags name; "" if they leave it to the compiler."""
+        given = [flag[-1] for flag in self.flags if flag[0].startswith(("-target", "--target="))]
+        return given[-1].removeprefix("--target=") if given else ""
+
     def has(self, *prefixes: str) -> bool:
         return any(flag[0].startswith(prefixes) for flag in self.flags)
 

@@ -1,7 +1,10 @@
 """Facts about the functions in a module, read from textual IR."""
 
 import re
+from collections import defaultdict
 from typing import NamedTuple
+
+from suboz.graphs import reachable
 
 _NAME = r'@([-\w$.]+|"[^"]*")'
 _DEFINITION = re.compile(rf"^define ([^@\n]*){_NAME}(\(.*)\{{\n((?:.*\n)*?)\}}$", re.MULTILINE)
@@ -20,6 +23,11 @@ _NO_CODE = r"(?:.*(?:#dbg_|@llvm\.(?:dbg|lifetime)\.| = phi ).*\n)*"
 _TAIL_CALL = re.compile(
     rf"tail call [^@\n]*(?:{_NAME}|%[-\w$.]+)\(.*\n{_NO_CODE}  (?:ret |br label %([-\w$.]+))"
 )
+_HEAD = re.compile(rf"[^@\n]*{_NAME}")
+_TYPE = re.compile(r'^(%[-\w$.]+|%"[^"]*") = type (.*)', re.MULTILINE)
+_TYPE_NAME = re.compile(r'%[-\w$.]+|%"[^"]*"')
+_LONG_ARRAY = re.compile(r"\[(?:\d{3,} x|\d\d+ x [^i]|\d\d+ x i64)")
+_LOCAL = re.compile(r" = alloca (.*)")
 _RETURN_BLOCK = re.compile(rf"^([-\w$.]+):.*\n{_NO_CODE}  ret ", re.MULTILINE)
 ANY_POINTER = ""  # stands for the unknown target of an indirect call
 _STARTUP_SECTION = ".text.startup"  # where clang itself puts C++ initialisers
@@ -71,12 +79,36 @@ def read_functions(ir_text: str) -> dict[str, Function]:
 
 def read_tail_calls(ir_text: str) -> dict[str, set[str]]:
     """What each function of optimised IR calls as its last act."""
-    found = {}
-    for _, name, _, body in _DEFINITION.findall(ir_text):
-        returns = {"", *_RETURN_BLOCK.findall(body)}
-        callees = {callee for callee, next_block in _TAIL_CALL.findall(body) if next_block in returns}
-        found[_symbol(name)] = set(map(_symbol, callees))
-    return found
+    return {name: tail_calls(text) for name, text in read_definitions(ir_text).items()}
+
+
+def tail_calls(definition: str) -> set[str]:
+    returns = {"", *_RETURN_BLOCK.findall(definition)}
+    return {_symbol(callee) for callee, next_block in _TAIL_CALL.findall(definition) if next_block in returns}
+
+
+def read_definitions(ir_text: str) -> dict[str, str]:
+    """The text of every defined function, by its symbol's name."""
+    texts = (text[: text.find("\n}\n") + 3] for text in f"\n{ir_text}\n".split("\ndefine ")[1:])
+    return {_symbol(head[1]): f"define {text}" for text in texts if (head := _HEAD.match(text))}
+
+
+def read_bulky_types(ir_text: str) -> set[str]:
+    """The named types that hold a long array, at any depth."""
+    types = _TYPE.findall(ir_text.partition("\ndefine ")[0])
+    holders = defaultdict(list)
+    for name, members in types:
+        for member in _TYPE_NAME.findall(members):
+            holders[member].append(name)
+    return reachable((name for name, members in types if _LONG_ARRAY.search(members)), holders.__getitem__)
+
+
+def has_bulky_local(definition: str, bulky_types: set[str]) -> bool:
+    """Whether it has a long array on its stack, or an array whose length is not part of its type."""
+    return any(
+        _LONG_ARRAY.search(local) or ", i" in local or not bulky_types.isdisjoint(_TYPE_NAME.findall(local))
+        for local in _LOCAL.findall(definition)
+    )
 
 
 def call_graph(functions: dict[str, Function]) -> dict[str, frozenset[str]]:

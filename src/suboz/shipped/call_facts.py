@@ -1,0 +1,154 @@
+"""What a module's IR says about a call that LLVM has refused to inline, beyond LLVM's own features.
+
+Those features cannot tell a function that goes away with its last call from one that must stay, which is
+what decides most of inlining's effect on size.
+"""
+
+from collections import Counter
+from functools import cached_property
+
+from suboz.advisors.safeguards import STANDARD_LIBRARY, sees_inlining
+from suboz.compiler import ir
+from suboz.graphs import reachable
+
+FACTS = (
+    "callee_is_local",
+    "callee_is_inline",
+    "callee_is_addressed",
+    "callee_is_standard",
+    "callee_is_template",
+    "callee_is_destructor",
+    "callee_name_length",
+    "callee_callers",
+    "callee_lines",
+    "callee_calls",
+    "callee_catches",
+    "callee_is_recursive",
+    "callee_locals",
+    "caller_is_local",
+    "caller_is_inline",
+    "caller_is_standard",
+    "caller_lines",
+    "caller_catches",
+    "is_call_in_source",
+    "is_cxx",
+    "has_unwind_tables",
+    "is_x86",
+    "is_bare_metal",
+)
+_DESTRUCTORS = ("D0Ev", "D1Ev", "D2Ev")
+
+
+class CallFacts:
+    """`ir_text` is the module just before its inliner runs."""
+
+    def __init__(self, ir_text: str) -> None:
+        self._text = ir_text
+        self._functions, self._definitions = ir.read_functions(ir_text), ir.read_definitions(ir_text)
+        self._addressed = ir.read_addresses(ir_text)
+        self._callers = Counter(callee for function in self._functions.values() for callee in function.calls)
+        triple = ir_text.partition('target triple = "')[2][:200].partition('"')[0]
+        self._is_bare_metal = "-none-" in f"{triple}-"
+        is_cxx = any(name.startswith("_Z") for name in self._functions)
+        self._of_module = is_cxx, " uwtable" in ir_text, triple.startswith("x86"), self._is_bare_metal
+        self._of_callee: dict[str, tuple[int, ...]] = {}
+        self._of_caller: dict[str, tuple[int, ...]] = {}
+        self._reach: dict[str, set[str]] = {}
+        self._delicate: dict[str, bool] = {}
+
+    def is_open(self, caller: str, callee: str) -> bool:
+        """Whether both are defined here for good, so that a policy may be asked."""
+        return all(
+            name in self._functions and self._functions[name].linkage != "available_externally"
+            for name in (caller, callee)
+        )
+
+    def callees(self, name: str) -> frozenset[str]:
+        return self._functions[name].calls if name in self._functions else frozenset()
+
+    def values(self, caller: str, callee: str) -> tuple[int, ...]:
+        """In the order of FACTS, for a call that `is_open`."""
+        if callee not in self._of_callee:
+            function, text = self._functions[callee], self._definitions[callee]
+            self._of_callee[callee] = (
+                function.is_local,
+                function.linkage.startswith("linkonce"),
+                callee in self._addressed,
+                bool(STANDARD_LIBRARY.match(callee)),
+                callee.startswith("_Z") and "EE" in callee,
+                callee.endswith(_DESTRUCTORS),
+                len(callee),
+                self._callers[callee],
+                _lines(text),
+                len(function.calls),
+                " personality " in text,
+                callee in function.calls,
+                text.count(" = alloca "),
+            )
+        if caller not in self._of_caller:
+            function, text = self._functions[caller], self._definitions[caller]
+            self._of_caller[caller] = (
+                function.is_local,
+                function.linkage.startswith("linkonce"),
+                bool(STANDARD_LIBRARY.match(caller)),
+                _lines(text),
+                " personality " in text,
+            )
+        is_in_source = callee in self._functions[caller].calls
+        return (*self._of_callee[callee], *self._of_caller[caller], is_in_source, *self._of_module)
+
+    def is_safe(self, caller: str, callee: str) -> bool:
+        """Whether inlining it leaves the program's behaviour, and its use of the stack, much as they were.
+
+        Questions do not show what a function has absorbed so far, so all that it can reach counts.
+        """
+        absorbed = self._reached(callee)
+        if caller in self._kept_callers or any(map(self._is_delicate, absorbed)):
+            return False
+        if not any(" = alloca " in self._definitions[name] for name in absorbed):
+            return True
+        # A local whose address escapes would stop the caller's tail calls, and turn a loop into recursion.
+        last_calls = ir.tail_calls(self._definitions[caller].replace(" call ", " tail call "))
+        may_loop = ir.ANY_POINTER in last_calls or any(caller in self._reached(name) for name in last_calls)
+        return not (self._is_bare_metal or may_loop)
+
+    def _reached(self, name: str) -> set[str]:
+        functions = self._functions
+        if name not in self._reach:
+            starts = functions.keys() & {name}
+            self._reach[name] = reachable(starts, lambda caller: functions.keys() & functions[caller].calls)
+        return self._reach[name]
+
+    def _is_delicate(self, name: str) -> bool:
+        if name not in self._delicate:
+            text = self._definitions[name]
+            self._delicate[name] = name in self._observers or ir.has_bulky_local(text, self._bulky_types)
+        return self._delicate[name]
+
+    @cached_property
+    def _observers(self) -> set[str]:
+        """Functions whose effect depends on where they are inlined. The standard library's never does."""
+        return {
+            name
+            for name, function in self._functions.items()
+            if function.section or function.is_fragile or sees_inlining(self._definitions[name])
+            if not STANDARD_LIBRARY.match(name)
+        }
+
+    @cached_property
+    def _kept_callers(self) -> set[str]:
+        """These must not grow, or LLVM might stop inlining an observer, or a helper into one."""
+        kept = set[str]().union(*map(self._reached, self._observers))
+        callers = (name for name in self._functions if self._observers and name not in kept)
+        return kept | {
+            name for name in callers if not self._observers.isdisjoint(self._functions[name].calls)
+        }
+
+    @cached_property
+    def _bulky_types(self) -> set[str]:
+        return ir.read_bulky_types(self._text)
+
+
+def _lines(definition: str) -> int:
+    """Instructions, so that -g changes nothing."""
+    return definition.count("\n  ") - definition.count("\n    #dbg_")
