@@ -1,6 +1,7 @@
 """Writes the SequenceExample logs of LLVM 12 to 15. They hold whole columns, so steps wait in memory."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from google.protobuf import text_encoding, text_format
 from numpy.typing import NDArray
 
 from suboz.errors import SubozError
-from suboz.logs.messages import SequenceExample, Struct
+from suboz.logs.messages import FeatureList, Function, Struct
 from suboz.logs.rows import cast_exactly, layout_of, split_rows
 from suboz.logs.stream import Context, Header, Observation, Outcome, Record
 
@@ -52,19 +53,18 @@ class LegacyEncoder:
             return b""
         if self._format == "text":
             return self._llvm12_text()
+        is_binary = self._format == "protobuf"
+        example = _binary_example if is_binary else _text_example
         if not any(self._contexts):
-            return self._encode(_example(self._table(self._contexts.get("", _Steps()))))
+            return example(self._table(self._contexts.get("", _Steps())))
         wrapper = Struct()
         for name, steps in self._contexts.items():
-            inner = self._encode(_example(self._table(steps))) if steps.count else b""
-            value = base64.b64encode(inner) if self._format == "protobuf" else inner
+            inner = example(self._table(steps)) if steps.count else b""
+            value = base64.b64encode(inner) if is_binary else inner
             wrapper.fields.add(key=name).value.string_value = value.decode()
-        return self._encode(wrapper)
-
-    def _encode(self, message: Any) -> bytes:
-        if self._format == "protobuf":
-            return bytes(message.SerializeToString())
-        return text_format.MessageToString(message).encode()
+        return (
+            bytes(wrapper.SerializeToString()) if is_binary else text_format.MessageToString(wrapper).encode()
+        )
 
     def _table(self, steps: _Steps) -> Table:
         assert self._header
@@ -100,16 +100,48 @@ class LegacyEncoder:
         return "\n".join([*lines, "}\n"]).encode()
 
 
-def _example(table: Table) -> Any:
-    example = SequenceExample()
+def _binary_example(table: Table) -> bytes:
+    columns = []
     for name, column in table.items():
-        steps = example.feature_lists.feature_list.add(key=name).value
-        steps.SetInParent()
-        add = steps.feature.add
-        floats = column.dtype.kind == "f"
-        for row in column.tolist():
-            values = add().float_list if floats else add().int64_list
-            values.value.extend(row)
-            if not row:
-                values.SetInParent()
-    return example
+        steps = _encoded_steps(column, lambda step: step.SerializeToString())
+        columns.append(_field(1, _field(1, name.encode()) + _field(2, steps)))
+    return _field(2, b"".join(columns)) if table else b""
+
+
+def _text_example(table: Table) -> bytes:
+    parts = []
+    for name, column in table.items():
+        key = text_format.MessageToString(Function(key=name), indent=4).encode()
+        steps = _encoded_steps(column, lambda step: text_format.MessageToString(step, indent=6).encode())
+        parts += [b"  feature_list {\n", key, b"    value {\n", steps, b"    }\n  }\n"]
+    return b"".join([b"feature_lists {\n", *parts, b"}\n"]) if table else b""
+
+
+def _encoded_steps(column: NDArray[Any], encode: Callable[[Any], bytes]) -> bytes:
+    """Most steps' values recur, so protobuf, which is slow from Python, gets each distinct step once."""
+
+    def encoded(row: NDArray[Any]) -> bytes:
+        steps = FeatureList()
+        values = getattr(steps.feature.add(), "float_list" if column.dtype.kind == "f" else "int64_list")
+        values.SetInParent()
+        values.value.extend(row.tolist())
+        return encode(steps)
+
+    if not column.size:
+        return b"".join(map(encoded, column))
+    # By their bits, since 0.0 equals -0.0.
+    bits = np.ascontiguousarray(column).view(
+        f"u{column.itemsize}" if column.shape[1] == 1 else f"V{column[0].nbytes}"
+    )
+    _, firsts, places = np.unique(bits.ravel(), return_index=True, return_inverse=True)
+    distinct = [encoded(column[first]) for first in firsts]
+    return b"".join(map(distinct.__getitem__, places.tolist()))
+
+
+def _field(number: int, contents: bytes) -> bytes:
+    """A message or a string in protobuf's wire format: a tag, a length in base 128, and the contents."""
+    head, length = [number << 3 | 2], len(contents)
+    while length > 0x7F:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*head, length]) + contents
