@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from suboz.compiler.binary import parse_binary
 from suboz.compiler.command import Link as LinkCommand
 from suboz.compiler.command import classify
 from suboz.errors import SubozError
 from suboz.train.corpus import Link
 from suboz.train.corpus_compiles import Collected, Job, Recipe, job_for, run_jobs
 from suboz.tune.build import run_build, shown
-from suboz.tune.objects import Pieces
-from suboz.tune.prepare import plain_pieces
+from suboz.tune.objects import Pieces, read_pieces
 from suboz.tune.program import Program, probe_link
 from suboz.tune.project import Project, load_project, read_notes
 from suboz.tune.roots import image_of
+from suboz.tune.unit import Unit
 
 
 def from_build(command: Sequence[str], recipe: Recipe) -> Collected:
@@ -44,12 +45,18 @@ def from_build(command: Sequence[str], recipe: Recipe) -> Collected:
         project = load_project(folder, Path.cwd())
     run_jobs(list(jobs.values()), recipe, collected)
     names = {str(module.bitcode): module.name for module in collected.modules}
-    plain = [plain_pieces(unit) for unit in project.units]
+    plain = [_pieces(unit) for unit in project.units]
     for program in project.programs:
         members = [names.get(project.units[index].bitcode, "") for index in program.units]
         if all(members):
             collected.links.append(_link_of(program, project, plain, tuple(members)))
     return collected
+
+
+def _pieces(unit: Unit) -> Pieces:
+    if not unit.plain_object:  # an LTO link
+        return Pieces()
+    return read_pieces([parse_binary(Path(unit.plain_object).read_bytes(), unit.label)], unit.index)
 
 
 def _link_of(program: Program, project: Project, plain: list[Pieces], modules: tuple[str, ...]) -> Link:

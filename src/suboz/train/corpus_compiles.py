@@ -108,7 +108,7 @@ def job_for(argv: Sequence[str], cwd: str, bitcode: str, recipe: Recipe) -> Job:
     end = words.index("--") if "--" in words else len(words)
     command = classify([compiler, *words[:end], *recipe.flags, *words[end:]], cwd)
     if not isinstance(command, Compile):
-        reason = command.reason if isinstance(command, Declined) else "it is a link"
+        reason = command.reason if isinstance(command, Declined) and "-c" in words else "it has no -c"
         raise SubozError(reason, fix="none is needed")
     if command.level == "-O0":
         raise SubozError("it is not optimised; add --flags=-Oz", fix="none is needed")
