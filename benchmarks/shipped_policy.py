@@ -25,7 +25,7 @@ PROJECTS = {
     CORTEX_M: "box2d pugixml tinyobjloader zlib lwip oniguruma vorbis",
 }
 HELD_OUT = ("taglib", "glslang")
-STEPS = 100
+STEPS = 36
 
 
 def main() -> None:
@@ -49,7 +49,7 @@ def main() -> None:
         shell(["suboz", "corpus", "merge", "-o", "corpus", *parts], work)
     held_out = [word for name in HELD_OUT for word in ("--held-out", name)]
     train = ["suboz", "train", "imitation", "corpus", "-o", "run", "--shipped", *held_out]
-    subprocess.run([*train, f"--steps={args.steps}", "--evaluate-every=10"], cwd=work, check=True)
+    subprocess.run([*train, f"--steps={args.steps}", "--evaluate-every=6"], cwd=work, check=True)
 
 
 if __name__ == "__main__":

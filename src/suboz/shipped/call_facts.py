@@ -66,6 +66,13 @@ class CallFacts:
     def callees(self, name: str) -> frozenset[str]:
         return self._functions[name].calls if name in self._functions else frozenset()
 
+    def result_of(self, name: str) -> tuple[bool, bool]:
+        """Whether the function returns a value, and whether that is a literal."""
+        value = (
+            self._definitions.get(name, "").rpartition("\n  ret ")[2].partition("\n")[0].partition(", !")[0]
+        )
+        return value != "void", "%" not in value
+
     def values(self, caller: str, callee: str) -> tuple[int, ...]:
         """In the order of FACTS, for a call that `is_open`."""
         if callee not in self._of_callee:

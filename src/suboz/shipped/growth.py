@@ -1,9 +1,10 @@
-"""Telling the calls that LLVM refuses only because the policy has made their callee larger.
+"""Telling the calls that LLVM would have folded, had the policy not made their callee larger.
 
-Those are inlined all the same: a program may link only because LLVM folds a branch of a small helper away.
+Those are inlined all the same: a program may link only because folding drops a call to a missing function.
 """
 
 from collections import Counter
+from collections.abc import Callable, Mapping
 
 from suboz.graphs import reachable
 from suboz.shipped.call_facts import CallFacts
@@ -18,15 +19,30 @@ class Growth:
         self._facts = facts
         self._added: Counter[str] = Counter()
         self._refused: set[tuple[str, str]] = set()
+        self._give_constants: set[str] = set()
 
-    def is_owed(self, callee: str, cost: int) -> bool:
+    def decide(
+        self, caller: str, callee: str, cost: int, features: Mapping[str, int], choose: Callable[[], bool]
+    ) -> bool:
+        """Whether to inline: yes if that is owed, or else as `choose` says."""
+        decision = True
+        if self._is_owed(callee, cost, features):
+            self._added[caller] += self._inside(callee)
+            self._give_constants.add(caller)
+        elif decision := choose():
+            self._added[caller] += max(cost, 1)
+        self._refused.add((caller, callee))
+        return decision
+
+    def _is_owed(self, callee: str, cost: int, features: Mapping[str, int]) -> bool:
+        if not self._added:
+            return False
+        has_result, is_constant = self._facts.result_of(callee)
+        is_constant |= callee in self._give_constants or features["constant_args"] > 0
+        if not (features["dead_blocks"] or (has_result and is_constant)):
+            return False
         added = self._inside(callee)
         return added > 0 and cost - added < _THRESHOLD + _SLACK
-
-    def note(self, caller: str, callee: str, cost: int, is_inlined: bool) -> None:
-        if is_inlined:
-            self._added[caller] += self._inside(callee) if self.is_owed(callee, cost) else max(cost, 1)
-        self._refused.add((caller, callee))
 
     def _inside(self, function: str) -> int:
         """What the policy has added to it, and to all that LLVM has inlined there."""
@@ -34,4 +50,4 @@ class Growth:
         def absorbed(caller: str) -> list[str]:
             return [callee for callee in self._facts.callees(caller) if (caller, callee) not in self._refused]
 
-        return sum(map(self._added.__getitem__, reachable([function], absorbed))) if self._added else 0
+        return sum(map(self._added.__getitem__, reachable([function], absorbed)))

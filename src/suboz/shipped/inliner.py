@@ -85,13 +85,15 @@ class Adviser:
     def wants(self, question: Question, caller: str, callee: str, cost: int) -> bool:
         """Ask about each refused call once, in order."""
         facts = self._facts
-        decision = self._growth.is_owed(callee, cost) or (
-            facts.is_open(caller, callee)
-            and self._scorer.score(question, facts.values(caller, callee)) > 0
-            and facts.is_safe(caller, callee)
-        )
-        self._growth.note(caller, callee, cost, decision)
-        return decision
+
+        def choose() -> bool:
+            return (
+                facts.is_open(caller, callee)
+                and self._scorer.score(question, facts.values(caller, callee)) > 0
+                and facts.is_safe(caller, callee)
+            )
+
+        return self._growth.decide(caller, callee, cost, question, choose)
 
 
 def without_remarks(printed: bytes) -> bytes | None:

@@ -28,7 +28,6 @@ _BATCH = 512
 _MOST_EXAMPLES = 200_000
 _SITES_PER_FLIP = 6
 _MOST_BYTES = 1000  # that one flip counts for
-_SHIPPED_LAYERS = (32, 16)
 _MODULES_FOR_SCALING = 48
 
 
@@ -37,8 +36,8 @@ class Settings:
     modules: int = option(24, "least number of modules in a step; links are taken whole")
     batches: int = option(5, "compiles of each module that try other choices")
     updates: int = option(600, "gradient updates in a step")
-    learning_rate: float = option(0.002, "of Adam")
-    weight_decay: float = option(0.1, "of AdamW")
+    learning_rate: float = option(0.003, "of Adam")
+    weight_decay: float = option(0.8, "of AdamW; examples are few, so it is strong")
     fading: float = option(0.97, "what is left of an example's weight after a step")
     shipped: bool = option(False, f"train the launcher's kind of inliner, and export it as {FILE_NAME}")
 
@@ -61,7 +60,7 @@ class Imitation(Algorithm[Settings]):
 
         def refusing(examples: Array) -> Network:
             """This kind only adds to LLVM's decisions, so saying no is its clone."""
-            network = new_network(INLINE, features, examples, random, _SHIPPED_LAYERS)
+            network = new_network(INLINE, features, examples, random)
             weights, biases = network.layers[-1]
             return network.with_layers([*network.layers[:-1], (weights * 0, biases - 1)])
 
@@ -125,6 +124,9 @@ class Imitation(Algorithm[Settings]):
             inputs, should_inline = batch
             return -log_probability(INLINE, forward(layers, inputs), None, should_inline).mean(), {}
 
-        return Descent(
-            optax.adamw(self.settings.learning_rate, weight_decay=self.settings.weight_decay), loss
-        )
+        def rate(update: Any) -> Any:
+            """It falls to nothing within each step, so that the next plays a settled policy."""
+            return settings.learning_rate * (1 - update % settings.updates / settings.updates)
+
+        settings = self.settings
+        return Descent(optax.adamw(rate, weight_decay=settings.weight_decay), loss)

@@ -75,11 +75,10 @@ def play_named(subject: Subject, network: Network, fixed: Mapping[Site | str, bo
             return fixed[call[:3]]
         if not has_facts:
             return choose(call)
-        if call.is_cheap:
-            return True
-        decision = growth().is_owed(call.callee, call.cost) or choose(call)
-        growth().note(call.caller, call.callee, call.cost, decision)
-        return decision
+        assert compilation.question is not None
+        return call.is_cheap or growth().decide(
+            call.caller, call.callee, call.cost, compilation.question, lambda: choose(call)
+        )
 
     with guard, Compilation(subject, [INLINE], flags) as compilation:
         calls = answer_by_name(compilation, decide, probe([subject.compiler]).default_feature)
