@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from manual import blocks, with_plain_names
 from projects import files_in, run
 
 import suboz
@@ -272,3 +273,12 @@ def test_the_launcher_compiles_c_with_nothing_slow_loaded(clang, tmp_path):
     loaded = {line.split()[-1] for line in done.stderr.decode().splitlines()}
     assert "suboz.shipped.compile" in loaded
     assert loaded.isdisjoint({"re", "json", "typing", "pathlib", "subprocess", "numpy"})
+
+
+def test_the_manuals_example_runs(clang, tmp_path):
+    (tmp_path / "north.cpp").write_text(INLINE_ONCE)
+    environment, kept = with_plain_names(clang, tmp_path / "bin"), []
+    for line in blocks("policy", "sh")[0].splitlines():
+        run(["sh", "-c", line], tmp_path, environment)
+        kept.append("_Z4oncei" in read_elf(str(tmp_path / "north.o")).function_sizes())
+    assert kept == [False, True]
