@@ -22,6 +22,9 @@ from suboz.errors import SubozError
 _NAME = "suboz-cc"
 _INSIDE = "SUBOZ_LAUNCHER_DEPTH"
 _MAX_DEPTH = 4
+# ccache behind us gets a flag that stands for our choices, and calls us again on a miss. It hashes this one
+# under any setting, and no code depends on it. ccache also reorders flags, which would change the plan's key.
+_CCACHE_SEAL, _CCACHE_KEY = "-mllvm=-rng-seed=", "SUBOZ_CCACHE_KEY"
 _PLAN, _POLICY = "plan", "policy"
 _COLOUR_FLAGS = (
     "-fcolor-diagnostics",
@@ -61,10 +64,13 @@ def _launch(argv: list[str]) -> int:
     if depth:  # an outer launcher has this command in hand
         return _execute(argv)
     if "-E" in argv and _parent_is_ccache():
-        return (
-            1  # ccache would file our object under a hash that ignores the plan. This makes it stand aside.
-        )
+        return 1  # it takes us for the compiler, so its hash would miss the real one. Now it stands aside
     command = classify(argv)
+    if isinstance(command, Compile) and _can_change(command) and _CCACHE_KEY not in os.environ:
+        if _parent_is_ccache():
+            return _run_behind_ccache(command)
+        if os.path.basename(argv[0]) == "ccache" and "SUBOZ_RECORD" not in os.environ:
+            _hand_to_ccache(command)
     if folder := os.environ.get("SUBOZ_RECORD"):
         return _run_recorded(folder, argv, command)
     if isinstance(command, Declined):
@@ -91,16 +97,57 @@ def _run_recorded(folder: str, argv: list[str], command: Command | Declined) -> 
     return _execute(argv) if isinstance(command, Declined) else 0
 
 
+def _hand_to_ccache(command: Compile) -> None:
+    """Returns only if this is no compile for ccache to keep our object of."""
+    from suboz.tune.ccache import digest_of_choices
+    from suboz.tune.plan import key_of
+
+    launcher = os.path.realpath(sys.argv[0])
+    if len(command.compiler) > 2 or command.database_entry or " " in launcher:  # ccache would split the path
+        return
+    try:
+        digest = digest_of_choices(command, key := key_of(command))
+    except (OSError, SubozError):  # the usual path explains it
+        return
+    if digest:
+        os.environ.update({"CCACHE_PREFIX": launcher, _CCACHE_KEY: key, _INSIDE: ""})
+        _execute(command.with_flags([f"{_CCACHE_SEAL}{digest}"]))
+
+
+def _run_behind_ccache(command: Compile) -> int:
+    """Given no object, ccache stores nothing, and replaces itself with the same command."""
+    from suboz.tune.ccache import hashes_plan
+
+    if "SUBOZ_RECORD" not in os.environ and hashes_plan():
+        os.environ["SUBOZ_POLICY"] = "none"
+        if _run_tuned(command)[0]:
+            return 0
+    if os.path.isfile(command.output):
+        try:
+            os.unlink(command.output)
+        except OSError as error:
+            raise SubozError(f"cannot replace {command.output}: {error.strerror}", "remove it") from error
+    return 0
+
+
+def _can_change(command: Command) -> bool:
+    if isinstance(command, Compile):
+        return command.level in SIZE_LEVELS and not command.lto
+    return bool(command.lto)
+
+
 def _run_tuned(command: Command) -> tuple[str, str]:
     """Run the command our way. Returns which way that was, if any, and any obstacle worth a mention."""
-    if not (
-        command.level in SIZE_LEVELS and not command.lto if isinstance(command, Compile) else command.lto
-    ):
+    if not _can_change(command):
         return "", ""
     obstacle = ""
     for way, attempt in ((_PLAN, _from_plan), (_POLICY, _from_policy)):
         try:
             printed = attempt(command)
+            if printed is not None and command.database_entry:
+                from suboz.compiler.database_entry import rewrite_database_entry
+
+                rewrite_database_entry(command)
         except Exception as error:  # whatever went wrong with our part, the build must go on
             printed, obstacle = None, obstacle or _one_line(error)
         if printed is not None:
@@ -131,7 +178,7 @@ def _from_plan(command: Command) -> Printed | None:
     path = find_plan()
     if path is None or (isinstance(command, Compile) and not os.path.isfile(command.source)):
         return None
-    entries = read_plan(path, key_of(command))
+    entries = read_plan(path, os.environ.get(_CCACHE_KEY) or key_of(command))
     if not entries:
         return None
     from suboz.tune.replay import replay
@@ -216,7 +263,11 @@ def _restore_locale() -> None:
 
 
 def _parent_is_ccache() -> bool:
-    return _read(f"/proc/{os.getppid()}/comm") == b"ccache\n"
+    """By its file, since it often runs under a link named clang."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")) == "ccache"
+    except OSError:
+        return False
 
 
 def _read(path: str) -> bytes:

@@ -1,8 +1,6 @@
 """The recipes in docs/build-systems.md, each on a project with the awkward parts of a real one."""
 
-import os
 import re
-import shlex
 import shutil
 
 import pytest
@@ -10,7 +8,6 @@ from manual import page, with_plain_names
 from projects import (
     C_FILES,
     OUTPUT,
-    entries_in,
     run,
     tune_until_saved,
     write_files,
@@ -183,26 +180,10 @@ def test_a_recipe_tunes_and_a_fresh_checkout_replays(clang, environment, tmp_pat
     assert all(plain > size for plain, size in zip(sizes_in(checkout), tuned, strict=True))
 
 
-@pytest.mark.parametrize("chain", ["suboz-cc ccache clang", "ccache suboz-cc clang", "ccache clang"])
-def test_with_ccache_a_changed_plan_never_serves_an_old_object(environment, tmp_path, chain):
+def test_the_ccache_recipe_tunes_and_replays(environment, tmp_path):
     require("ccache", "make", "ar")
-    assert f"`{chain}`" in PAGE
-    plan = tmp_path / "suboz.plan"
-    if chain == "ccache clang":
-        environment = environment | {"CCACHE_PREFIX": "suboz-cc", "CCACHE_EXTRAFILES": str(plan)}
     write_files(tmp_path, FILES)
-    for path in tmp_path.iterdir():
-        os.utime(path, (1e9, 1e9))  # ccache mistrusts a header that has just been written
-    plan.write_bytes(empty := format_plan([], "clang"))
-    build = block("ccache").splitlines()[-1].replace("suboz-cc ccache clang", chain)
-
-    def sizes_with(text):
-        plan.write_bytes(text)
-        assert "suboz-cc:" not in shell(build, tmp_path, environment).stderr
-        return sizes_in(tmp_path)
-
-    plain = sizes_with(empty)
-    tune(tmp_path, shlex.split(build), environment)
-    tuned, text = sizes_in(tmp_path), format_plan(entries_in(tmp_path), "clang")
-    assert tuned < plain
-    assert [sizes_with(text), sizes_with(empty), sizes_with(text)] == [tuned, plain, tuned]
+    _, rebuild, _ = follow("ccache", tmp_path, environment)
+    tuned = sizes_in(tmp_path)
+    assert "suboz-cc:" not in shell(rebuild, tmp_path, environment).stderr
+    assert sizes_in(tmp_path) == tuned

@@ -62,7 +62,7 @@ LEFT_ALONE = {
     "-Oz -c a.c --coverage": "coverage",
     **{
         f"-Oz -c a.c {flag}": "records its command line"
-        for flag in ("-frecord-command-line", "-grecord-command-line", "-MJ a.json", "-MJa.json")
+        for flag in ("-frecord-command-line", "-grecord-command-line")
     },
     "-Oz -c a.c -mllvm -enable-ml-inliner=release": "steers LLVM",
     "-Oz -c a.c -mllvm=--regalloc-enable-advisor=release": "steers LLVM",

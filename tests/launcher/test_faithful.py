@@ -60,6 +60,8 @@ def test_the_level_may_be_in_a_response_file(tuned, project, north):
         "-MMD -MP -MF out/deps -MT 'a target' -MQ $other",
         "-Wp,-MD,out/deps",
         "--serialize-diagnostics out/north.dia",
+        "-MJ out/north.entry",
+        "-MJout/north.entry -Werror",
         "-fstack-usage",
         "-ftime-trace",
         "-g",

@@ -22,7 +22,7 @@ COMMANDS = [
     f"{SIZE} -c north.c -o -",
     f"{SIZE} -c north.c -O0",
     f"{SIZE} -c north.c -flto",
-    f"{SIZE} -c north.c -MJ north.json",
+    f"{SIZE} -c north.c -MJ -",
     f"{SIZE} -c north.c -frecord-command-line",
     f"{SIZE} -c north.c -g -grecord-command-line",
     f"{SIZE} -c north.c -mllvm -inline-threshold=7",

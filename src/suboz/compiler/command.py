@@ -66,7 +66,7 @@ _DECLINED = {
 _RECORDS_COMMAND = "it records its command line, which our flags would change"
 _DECLINED_PREFIXES = {
     **dict.fromkeys(word_list("-print- --print- -dumpversion -dumpmachine"), _NO_OBJECT),
-    **dict.fromkeys(word_list("-frecord-command-line -frecord-gcc-switches -MJ"), _RECORDS_COMMAND),
+    **dict.fromkeys(word_list("-frecord-command-line -frecord-gcc-switches"), _RECORDS_COMMAND),
     **dict.fromkeys(
         word_list("-grecord-command-line -grecord-gcc-switches -fembed-bitcode"), _RECORDS_COMMAND
     ),
@@ -122,6 +122,12 @@ class Command:
         """The triple that the flags name; "" if they leave it to the compiler."""
         given = [flag[-1] for flag in self.flags if flag[0].startswith(("-target", "--target="))]
         return given[-1].removeprefix("--target=") if given else ""
+
+    @property
+    def database_entry(self) -> str:
+        """The file that -MJ names, if any."""
+        named = [flag[1] if flag[1:] else flag[0][3:] for flag in self.flags if flag[0].startswith("-MJ")]
+        return named[-1] if named else ""
 
     def has(self, *prefixes: str) -> bool:
         return any(flag[0].startswith(prefixes) for flag in self.flags)
@@ -289,6 +295,8 @@ def _check_link(command: Link, cwd: str) -> str:
 def _must_run_once(command: Command, cwd: str) -> bool:
     text = " ".join(command.words)
     if command.output == "-" or any(mark in text for mark in DESCRIPTOR_PATHS):
+        return True
+    if (entry := command.database_entry) and (entry == "-" or _is_special(os.path.join(cwd, entry))):
         return True
     for path in (command.output, command.inputs[0]):
         if os.path.basename(path).startswith(("conftest.", "CMakeCCompilerId", "CMakeCXXCompilerId")):
