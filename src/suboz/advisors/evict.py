@@ -7,10 +7,10 @@ it evicts nothing. `mask` marks the legal columns; any other reply can crash the
 
 import math
 
+from suboz.advisors.allocation import EVICT_NOTHING as EVICT_NOTHING
 from suboz.compiler.host import Question
 
 DECISION = "index_to_evict"
-EVICT_NOTHING = 32
 
 
 class DefaultEviction:

@@ -5,13 +5,11 @@ The features are `li_size` (16 for each instruction spanned), `stage` and `weigh
 
 import math
 
+from suboz.advisors.allocation import NOT_DEFERRED, STAGE_SPLIT
 from suboz.compiler.host import Question
 
 DECISION = "priority"
 HIGHEST = float(2**32 - 256)  # LLVM converts to a 32-bit unsigned; this is the last float32 that fits
-
-_STAGE_SPLIT = 2
-_NOT_DEFERRED = 2**23  # keeps every sum exact in float32
 
 
 class DefaultPriority:
@@ -21,8 +19,8 @@ class DefaultPriority:
     features = ("li_size", "stage")
 
     def decide(self, question: Question) -> float:
-        size = min(question["li_size"], _NOT_DEFERRED - 1)
-        return float(size if question["stage"] == _STAGE_SPLIT else size + _NOT_DEFERRED)
+        size = min(question["li_size"], NOT_DEFERRED - 1)
+        return float(size if question["stage"] == STAGE_SPLIT else size + NOT_DEFERRED)
 
 
 def legal_priority(question: Question, reply: float) -> float:

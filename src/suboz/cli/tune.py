@@ -29,6 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", metavar="COMMAND", help="a shell command that must pass on the tuned build"
     )
+    parser.add_argument(
+        "--experimental", action="store_true", help="also try passes that LLVM leaves off; needs --check"
+    )
     parser.add_argument("--cluster", metavar="ADDRESS", help="compile on the workers of this Dask scheduler")
     add_build_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- BUILD COMMAND...")
@@ -49,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
         args.jobs or settings.values.get("jobs"),
         args.rows or ROWS,
         args.cluster,
+        args.experimental,
     )
 
 
@@ -60,11 +64,12 @@ def tune_and_print(
     jobs: int | None = None,
     rows: int = ROWS,
     cluster: str | None = None,
+    is_experimental: bool = False,
 ) -> int:
     with stoppable() as signals:
         try:
             with closing(SearchProgress(Console(stderr=True), budget)) as progress:
-                tuned = tune(command, plan, budget, check, jobs, progress, cluster)
+                tuned = tune(command, plan, budget, check, jobs, progress, cluster, is_experimental)
         except KeyboardInterrupt:
             print("suboz: interrupted. The best plan so far, if there is one, is kept.", file=sys.stderr)
         else:

@@ -11,6 +11,7 @@ from suboz.tune.baseline import Baseline
 from suboz.tune.confirm import Confirmed
 from suboz.tune.image import Linked, link
 from suboz.tune.objects import name_of
+from suboz.tune.table import ALLOCATION
 from suboz.tune.unit import OPTION, Choices, Request, Trial, frozen, named_choices, try_choices
 
 _UNMODELLED = "(alignment and linker tables)"
@@ -21,15 +22,23 @@ def measure_levers(
 ) -> tuple[list[Saving], list[Saving]]:
     """The saving by lever, and the inlining lever's saving by callee."""
     state = baseline.state
-    final = {index: built.modelled for index, built in tuned.built.items()}
+    # A unit that only the recording compiled took no time here. Its saving is the shipped policy's.
+    final = {index: built.modelled for index, built in tuned.built.items() if built.modelled.seconds}
     first = {index: state.prepared[index].first for index in final}
-    named = {index: named_choices(trial.entry) for index, trial in final.items()}
+    chosen = {index: named_choices(trial.entry) for index, trial in final.items()}
+    named = {i: {key: name for key, name in chosen[i].items() if key[-1] != ALLOCATION} for i in final}
     options = {i: {key: name for key, name in named[i].items() if key[0] == OPTION} for i in final}
     stages: dict[str, dict[int, Choices]] = {
         "options": {i: frozen(options[i], first[i]) for i in final},
         "function settings": {i: frozen(named[i], first[i]) for i in final},
         "inlining": {i: frozen(named[i], final[i]) for i in final},
+        "register allocation": {i: frozen(chosen[i], final[i]) for i in final},
     }
+
+    def linked(trials: Mapping[int, Trial]) -> Linked:
+        pieces = [trials[i].pieces if i in trials else plain for i, plain in enumerate(state.plain_pieces)]
+        return link(state.images, pieces)
+
     steps, trials = {"": state.plain}, dict(first)
     previous = {i: frozen({}, first[i]) for i in final}
     for lever, choices in stages.items():
@@ -39,10 +48,11 @@ def measure_levers(
             if choices[i] != previous[i]
         }
         trials |= {index: future.result() for index, future in futures.items()}
-        pieces = [trials[i].pieces if i in trials else plain for i, plain in enumerate(state.plain_pieces)]
-        steps[lever], previous = link(state.images, pieces), choices
-    steps["skipped passes"] = tuned.linked
-    sizes = [round(linked.size) for linked in steps.values()]
+        steps[lever], previous = linked(trials), choices
+    steps["skipped passes"] = linked(final)
+    if len(final) < len(tuned.built):
+        steps["shipped policy"] = tuned.linked
+    sizes = [round(step.size) for step in steps.values()]
     saved = {lever: sizes[n] - sizes[n + 1] for n, lever in enumerate(list(steps)[1:])}
     levers = with_rest(
         map(Saving._make, saved.items()), baseline.confirmer.plain.size - tuned.size, _UNMODELLED

@@ -56,7 +56,7 @@ def describe_plan(path: Path) -> Report:
 def measure_plan(path: Path, command: Sequence[str], jobs: int | None = None) -> Report:
     plan, text = _load(path), path.read_bytes()
     with machine_faults_explained(), Guard() as scratch:
-        project, pace = record_project(command, Path(scratch.path("plain")), path.absolute().parent)
+        project, pace = record_project(command, Path(scratch.path("plain")), path.absolute().parent, text)
         # The recording has left a plain build, and whatever follows the report expects the usual one.
         if status := run_build(command, Path(scratch.path("tuned")), text):
             raise SubozError(
@@ -65,7 +65,7 @@ def measure_plan(path: Path, command: Sequence[str], jobs: int | None = None) ->
         with local_workers(jobs or core_count()) as pool:
             baseline = make_baseline(project, inherit(project.units, plan.entries, []), pool, pace)
             confirmer = baseline.confirmer
-            tuned = confirmer.measure(baseline.replayed)
+            tuned = confirmer.measure(baseline.planned)
             report = summarise(path.name, project, confirmer.plain, tuned)
             report.notes += baseline.notes
             try:

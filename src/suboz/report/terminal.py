@@ -73,9 +73,13 @@ def print_summary(console: Console, tuned: Tuned, most: int) -> None:
         lines.append(f"This run's saving, from {tuned.compiles:,} compiles: {shares}.")
     if OUT_OF_TIME in tuned.project.left_alone:
         lines.append(f"To reach more files, raise --budget{', or run again' if tuned.plan else ''}.")
-    if tuned.old.entries:
+    if tuned.old.built and all(built.is_shipped for built in tuned.old.built.values()):
+        lines += [f"The shipped policy alone gives {tuned.old.size:,} bytes."] * bool(tuned.plan)
+    elif tuned.old.built:
         lines.append(f"The old plan gave {tuned.old.size:,} bytes.")
-    if not tuned.plan:
+    if not tuned.plan and tuned.best.built:
+        lines += [report.headline(), "That is the shipped policy's saving. It needs no plan."]
+    elif not tuned.plan:
         ending = "Interrupted before finding anything" if tuned.was_interrupted else "Found nothing"
         lines.append(f"{ending} smaller than the plain build's {tuned.plain.size:,} bytes.")
     elif tuned.was_interrupted:

@@ -16,7 +16,7 @@ from suboz.tune.unit import (
     Request,
     TrialError,
     Unit,
-    options_only,
+    backend_choices,
     time_left,
     try_choices,
 )
@@ -41,7 +41,7 @@ def make_backend(request: Request, entry: Entry) -> Backend:
                 raise TrialError(f"{unit.label} does not compile to IR", fix="none is needed")
             write_atomically(path := f"{unit.bitcode}.optimised", guard.read(OBJECT_NAME))
     backend = replace(unit, bitcode=InputPath(path), flags=(*unit.flags, *NO_OPTIMISER))
-    options = options_only(request.choices)
+    options = backend_choices(request.choices)
     trial = try_choices(
         Request(backend, options, request.deadline, renumber=True, keep=True, limit=request.limit)
     )

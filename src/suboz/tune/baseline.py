@@ -4,22 +4,28 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from suboz.compiler.binary import parse_binary, read_binary
 from suboz.compiler.host import CompilerTimeoutError
 from suboz.errors import SubozError
+from suboz.tune.alternatives import FRAMES, PLANNED, SHIPPED
 from suboz.tune.build import run_build, shown
 from suboz.tune.confirm import Built, Confirmer
-from suboz.tune.prepare import Prepared, plain_pieces
+from suboz.tune.objects import Pieces, read_pieces
+from suboz.tune.plan import Entry
+from suboz.tune.prepare import Prepared
 from suboz.tune.program import Probed, probe_link
 from suboz.tune.project import Project, load_project
 from suboz.tune.resume import Inherited, prepare_and_replay
 from suboz.tune.roots import images_of
 from suboz.tune.state import State
+from suboz.tune.table import PLAIN
+from suboz.tune.unit import Trial, Unit
 
 # One unit counts as hung after these seconds, and this many times as long as the whole build took.
 _PATIENCE_SECONDS, _PATIENCE_BUILDS = 60, 30
@@ -36,7 +42,7 @@ class Pace(NamedTuple):
 class Baseline:
     state: State
     confirmer: Confirmer
-    replayed: dict[int, Built]  # the units whose old entries still hold
+    planned: dict[int, Built]  # what a build with the old plan gives, for the units that it leaves not plain
     notes: list[str]
 
 
@@ -58,13 +64,17 @@ def machine_faults_explained() -> Iterator[None]:
         ) from error
 
 
-def record_project(command: Sequence[str], folder: Path, home: Path) -> tuple[Project, Pace]:
-    """Run the build plainly."""
+def record_project(
+    command: Sequence[str], folder: Path, home: Path, old_plan: bytes | None = None
+) -> tuple[Project, Pace]:
+    """Run the build plainly. With an `old_plan`, keep what it and the shipped policy make of each compile."""
     began = os.times()
-    if status := run_build(command, folder):
+    if status := run_build(command, folder, old_plan=old_plan):
         raise SubozError(f"the build {shown(command)} failed with status {status}", fix="make it pass first")
     ended, project = os.times(), load_project(folder, home)
     used = ended.children_user + ended.children_system - began.children_user - began.children_system
+    others = sum(bool(kept.shipped) + bool(kept.planned) for kept in project.alternatives.values())
+    used *= 2 / (2 + others / len(project.units))  # each unit was compiled, and turned into bitcode
     bitcode = sum(os.path.getsize(unit.bitcode) for unit in project.units if unit.bitcode)
     patience = _PATIENCE_SECONDS + _PATIENCE_BUILDS * (ended.elapsed - began.elapsed)
     return project, Pace(used / max(bitcode, 1), patience)
@@ -91,34 +101,31 @@ def make_baseline(
     start_by: float = 0,
     deadline: float = math.inf,
 ) -> Baseline:
-    """Units that the plan lacks are left alone unless they can start by `start_by`.
-
-    Those that it has are all compiled, whatever the time: only then can a new plan be held against it.
-    """
-    units, futures = project.units, {}
-    affordable = (deadline - time.time()) / _LEAST_COMPILES / max(pace.seconds_per_byte, 1e-12)
-    sizes = [os.path.getsize(unit.bitcode) if unit.bitcode else affordable for unit in units]
-    for index in preparing_order(sizes, [old.is_known for old in inherited], affordable):
-        unit, old = units[index], inherited[index]
-        limits = (math.inf, math.inf) if old.is_known else (math.inf if unit.link else start_by, deadline)
-        if limits[0]:
-            futures[unit.index] = pool.submit(prepare_and_replay, unit, old, *limits, pace.patience)
+    """Units are left as they are unless they can start by `start_by`. With no `deadline`, as for a report,
+    those that the plan has are all prepared."""
+    units = project.units
+    futures, required = _start_preparing(project, inherited, pool, pace, start_by, deadline)
     probes, notes = _probe_links(project)
+    shipped, planned = _recorded(project, inherited)
     prepared: dict[int, Prepared] = {}
-    replayed: dict[int, Built] = {}
     for index, future in futures.items():
+        is_needed = index in required or units[index].link
         try:
+            if not is_needed and time.time() >= start_by and future.cancel():
+                raise CompilerTimeoutError(OUT_OF_TIME, fix="raise --budget")
             prepared[index], built = future.result()
-            replayed |= {index: built} if built else {}
+            planned |= {index: built} if built else {}
         except CompilerTimeoutError:
-            is_late = time.time() >= start_by and not inherited[index].is_known
-            project.left_alone[OUT_OF_TIME if is_late else "the compiler hung on it"] += 1
+            if index in required or time.time() < start_by:
+                project.left_alone["the compiler hung on it"] += 1
+            elif not _is_planned(project, index):
+                project.left_alone[OUT_OF_TIME] += 1
         except SubozError as error:
             project.left_alone[error.cause] += 1
     project.programs = [
         p for p in project.programs if (p.units[0] in prepared if p.is_lto else p.output in probes)
     ]
-    if futures and not prepared:
+    if futures and not (prepared or shipped or any(old.published for old in inherited)):
         reasons = "; ".join(project.left_alone)
         cure = (
             "raise --budget"
@@ -126,10 +133,73 @@ def make_baseline(
             else "see docs/tuning.md for what can be tuned"
         )
         raise SubozError(f"no file could be compiled for tuning: {reasons}", fix=cure)
-    plain = [prepared[unit.index].plain if unit.index in prepared else plain_pieces(unit) for unit in units]
+    plain = [prepared[u.index].plain if u.index in prepared else _plain_pieces(project, u) for u in units]
     images, library = images_of(project.programs, probes, units, plain)
     state = State(units, prepared, [*images, *filter(None, [library])], plain, pool)
-    return Baseline(state, Confirmer(state, project.programs, probes, library), replayed, notes)
+    return Baseline(state, Confirmer(state, project.programs, probes, library, shipped), planned, notes)
+
+
+def _is_planned(project: Project, unit: int) -> bool:
+    return unit in project.alternatives and bool(project.alternatives[unit].planned)
+
+
+def _start_preparing(
+    project: Project,
+    inherited: Sequence[Inherited],
+    pool: Executor,
+    pace: Pace,
+    start_by: float,
+    deadline: float,
+) -> tuple[dict[int, Future[tuple[Prepared, Built | None]]], set[int]]:
+    """Also returns the units that are prepared whatever the time, or else their entries would be lost."""
+    units, futures = project.units, {}
+    required = {
+        unit.index
+        for unit, old in zip(units, inherited, strict=True)
+        if old.is_unchecked or (old.published and (unit.link or deadline == math.inf))
+    }
+    known = [unit.index in required or _is_planned(project, unit.index) for unit in units]
+    affordable = (deadline - time.time()) / _LEAST_COMPILES / max(pace.seconds_per_byte, 1e-12)
+    sizes = [os.path.getsize(unit.bitcode) if unit.bitcode else affordable for unit in units]
+    for index in sorted(preparing_order(sizes, known, affordable), key=lambda index: index not in required):
+        unit, kept = units[index], project.alternatives.get(index)
+        limits = (
+            (math.inf, math.inf) if index in required else (math.inf if unit.link else start_by, deadline)
+        )
+        if limits[0]:
+            task = unit, inherited[index], kept and kept.shipped, *limits, pace.patience
+            futures[index] = pool.submit(prepare_and_replay, *task)
+    return futures, required
+
+
+def _recorded(project: Project, inherited: Sequence[Inherited]) -> tuple[dict[int, Built], dict[int, Built]]:
+    """The units as the shipped policy builds them, and as the old plan and that policy do together."""
+
+    def built(index: int, suffix: str, entry: Entry) -> Built:
+        data = project.alternatives[index].path(suffix).read_bytes()
+        trial = Trial(read_pieces([parse_binary(data)], index), 0, 0, entry, output=data)
+        return Built(trial, trial, is_shipped=suffix == SHIPPED)
+
+    shipped, planned = {}, {}
+    for index, kept in project.alternatives.items():
+        if kept.shipped:
+            shipped[index] = built(index, SHIPPED, Entry("", ""))
+        entry = next((entry for entry in inherited[index].published if entry.code == kept.planned), None)
+        if entry and PLAIN not in entry.options:
+            planned[index] = built(index, PLANNED, entry)
+        elif kept.shipped and not entry:
+            planned[index] = shipped[index]
+    return shipped, planned
+
+
+def _plain_pieces(project: Project, unit: Unit) -> Pieces:
+    """For a unit that is not searched."""
+    if not unit.plain_object:
+        return Pieces()
+    kept = project.alternatives[unit.index]
+    return read_pieces(
+        [read_binary(str(kept.path(FRAMES)) if kept.has_frames else unit.plain_object)], unit.index
+    )
 
 
 def _probe_links(project: Project) -> tuple[dict[str, Probed], list[str]]:

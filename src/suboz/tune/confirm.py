@@ -12,9 +12,10 @@ from suboz.compiler.elf import code_digest
 from suboz.tune.checksum import code_part
 from suboz.tune.experiment import Shift
 from suboz.tune.image import Image, Linked, link
-from suboz.tune.plan import Entry
+from suboz.tune.plan import COMPILE, Entry
 from suboz.tune.program import Probed, Program, relink
 from suboz.tune.state import State
+from suboz.tune.table import PLAIN
 from suboz.tune.unit import Trial, try_choices
 
 
@@ -23,6 +24,7 @@ class Built(NamedTuple):
 
     modelled: Trial
     as_given: Trial
+    is_shipped: bool = False  # it is what the launcher makes with no entry
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Confirmed:
     entries: list[Entry]
     sizes: dict[str, int]  # of each program, by its output; and under "" of the modelled library
     linked: Linked
-    built: Mapping[int, Built] = field(default_factory=dict)  # the units that have entries
+    built: Mapping[int, Built] = field(default_factory=dict)  # the units that are not plain
 
     @property
     def size(self) -> int:
@@ -39,13 +41,18 @@ class Confirmed:
 
 class Confirmer:
     def __init__(
-        self, state: State, programs: Sequence[Program], probes: Mapping[str, Probed], library: Image | None
+        self,
+        state: State,
+        programs: Sequence[Program],
+        probes: Mapping[str, Probed],
+        library: Image | None,
+        shipped: Mapping[int, Built],
     ) -> None:
+        self.shipped = shipped
+        self.unsearched: Mapping[int, Built] = {}  # what becomes of the units that the search leaves alone
         self._state, self._programs, self.library = state, programs, library
         self._plain_objects = {u.index: Path(u.plain_object).read_bytes() for u in state.units if not u.link}
-        self._plain_code = {
-            index: code_digest([parse_binary(data)]) for index, data in self._plain_objects.items()
-        }
+        self._plain_codes: dict[int, str] = {}
         self._realised: dict[int, Built] = {}
         sizes = {
             program.output: state.prepared[program.units[0]].plain_image_size
@@ -60,15 +67,18 @@ class Confirmer:
     def confirm(self) -> Confirmed:
         """The search's state, less the units that it does nothing for. Raises LinkError."""
         built = {
-            i: b
-            for i, b in self._build().items()
-            if code_part(b.as_given.entry.code) != self._plain_code.get(i)
+            i: b for i, b in self._build().items() if code_part(b.as_given.entry.code) != self._plain_code(i)
         }
         for program in self._programs:
             unit = built.get(program.units[0]) if program.is_lto else None
             if unit and parse_binary(unit.as_given.output).stored_size() >= self.plain.sizes[program.output]:
                 del built[program.units[0]]
-        return self.measure(built)
+        return self.measure({**self.unsearched, **built})
+
+    def _plain_code(self, unit: int) -> str:
+        if unit not in self._plain_codes and unit in self._plain_objects:
+            self._plain_codes[unit] = code_digest([parse_binary(self._plain_objects[unit])])
+        return self._plain_codes.get(unit, "")
 
     def objects(self, built: Mapping[int, Built]) -> dict[int, bytes]:
         """Every compile's object, and the image of each LTO link in `built`."""
@@ -88,9 +98,16 @@ class Confirmer:
             sizes[""] = round(link([self.library], pieces).size)
         linked = link(state.images, pieces)
         before, after, entries = state.plain.by_unit(), linked.by_unit(), []
-        for index, unit in built.items():
-            entries.append(entry := copy(unit.as_given.entry))
+        for index in [*built, *(self.shipped.keys() - built.keys())]:
+            if index not in built:  # without an entry it would get the shipped policy
+                entry = Entry(COMPILE, state.units[index].key)
+                entry.code, entry.options = self._plain_code(index), [PLAIN]
+            elif built[index].is_shipped:
+                continue
+            else:
+                entry = copy(built[index].as_given.entry)
             entry.label, entry.saves = state.units[index].label, round(before[index] - after[index])
+            entries.append(entry)
         return Confirmed(entries, sizes, linked, built)
 
     def _build(self) -> dict[int, Built]:

@@ -11,6 +11,7 @@ from enum import IntEnum
 
 from suboz.graphs import reachable
 from suboz.tune.image import Linked
+from suboz.tune.table import ALLOCATION
 from suboz.tune.unit import OPTION, SETTING, SKIP, Choices
 
 _MAX_FAILURES = 3
@@ -41,6 +42,8 @@ class Experiment:
     @property
     def lever(self) -> str:
         first_key = next(key for change in self.changes.values() for key in change)
+        if not self.reads and first_key[-1] == ALLOCATION:
+            return "register allocation"
         return "inlining" if self.reads else _LEVERS[first_key[0]]
 
 

@@ -2,12 +2,13 @@
 
 import os
 
+from suboz.advisors.allocation import Allocation
 from suboz.compiler.channel import NEVER_INLINE
 from suboz.compiler.command import linker_flags, llvm_flags
 from suboz.compiler.process import Guard
 from suboz.compiler.response import join_response
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
-from suboz.tune.table import ALL_OPTIONS, SETTINGS
+from suboz.tune.table import ALL_OPTIONS, ALLOCATIONS, ATTRIBUTES
 
 OBJECT_NAME = "unit.o"
 _LAST_PASS = 2**31 - 1
@@ -19,14 +20,13 @@ _PIPELINES = {FULL_LTO: "forceattrs,lto<O2>,default<Oz>", THIN_LTO: "forceattrs,
 
 
 def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool = False) -> list[str]:
-    """Driver flags that apply `entry` and the LLVM `options`, which supply its inlining decisions.
+    """Driver flags that apply `entry` and the LLVM `options`, which attach its advisors.
 
     An LTO link also leaves its machine code in the guard's folder, for `generated_objects`.
     """
-    options = [*options, *(ALL_OPTIONS[name].text for name in entry.options)]
-    if entry.settings:
-        rows = "".join([f"{function},{SETTINGS[name].text}\n" for function, name in entry.settings])
-        options.append("-forceattrs-csv-path=" + guard.write("settings.csv", rows.encode()))
+    options = [*options, *(text for name in entry.options if (text := ALL_OPTIONS[name].text)[0] == "-")]
+    if rows := [f"{f},{ATTRIBUTES[name].text}\n" for f, name in entry.settings if name in ATTRIBUTES]:
+        options.append("-forceattrs-csv-path=" + guard.write("settings.csv", "".join(rows).encode()))
     if entry.skips or log_passes:
         options += [f"-opt-bisect={_all_but(entry.skips)}", f"-opt-bisect-verbose={int(log_passes)}"]
     if entry.kind == COMPILE:
@@ -38,6 +38,13 @@ def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool =
     if max(map(len, flags), default=0) > _LONGEST_WORD:
         return ["@" + guard.write("flags.rsp", join_response(flags))]
     return flags
+
+
+def allocation_for(entry: Entry, guard: Guard) -> Allocation:
+    """The host of the allocation advisors, which is idle unless the entry has a style for the whole unit."""
+    styles = {name: row.text.partition("=")[2] for name, row in ALLOCATIONS.items()}
+    usual = next((styles[name] for name in entry.options if name in styles and entry.kind != THIN_LTO), "")
+    return Allocation(guard, usual, {f: styles[name] for f, name in entry.settings if name in styles})
 
 
 def generated_objects(guard: Guard) -> list[bytes]:

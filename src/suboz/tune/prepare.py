@@ -4,28 +4,22 @@ import os
 from dataclasses import dataclass
 
 from suboz.compiler.archive import is_archive, read_members
-from suboz.compiler.binary import parse_binary, read_binary
+from suboz.compiler.binary import parse_binary
 from suboz.compiler.command import NO_OPTIMISER, linker_flags, llvm_flags
 from suboz.compiler.host import run
 from suboz.compiler.ir import Function, call_graph, read_addresses, read_functions, read_tail_calls
-from suboz.compiler.passes import numbers_of
 from suboz.compiler.process import Guard
 from suboz.tune.flags import OBJECT_NAME, generated_objects
 from suboz.tune.objects import Pieces, local_key, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, Entry
 from suboz.tune.program import run_link
+from suboz.tune.start import Shipped, Start, start_after_edit, start_from_plan, start_from_policy
 from suboz.tune.unit import (
-    OPTION,
-    SETTING,
-    Choices,
     Request,
     Trial,
     TrialError,
     Unit,
     as_llvm_decides,
-    frozen,
-    named_choices,
-    skipped_runs,
     time_left,
     try_choices,
     try_entry,
@@ -45,7 +39,7 @@ class Prepared:
     plain: Pieces
     first: Trial  # with LLVM's own decisions; in full LTO, nearly so
     plain_image_size: int  # of an LTO link
-    resumed: tuple[Trial, Choices] | None = None
+    resumed: Start | None = None
 
     @property
     def calls(self) -> dict[str, frozenset[str]]:
@@ -57,7 +51,9 @@ def function_key(unit: Unit, prepared: Prepared, name: str) -> str:
     return local_key(name, unit.index) if unit.kind != COMPILE or (function and function.is_local) else name
 
 
-def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> Prepared:
+def prepare(
+    unit: Unit, old: Entry | None, start_by: float, deadline: float, shipped: Shipped | None = None
+) -> Prepared:
     request = Request(unit, {}, deadline, renumber=unit.can_skip_passes, keep=True)
     time_left(start_by)
     texts = _ir_texts(unit, deadline)
@@ -65,7 +61,8 @@ def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> 
     if unit.link is None:
         entry = Entry(unit.kind, unit.key, unit.label)
         entry.decisions, optimised = as_llvm_decides(unit, time_left(deadline))
-        first = try_entry(request, entry)[0]
+        # Only the trial that the search starts from needs the numbers of its passes.
+        first = try_entry(request._replace(renumber=False) if old or shipped else request, entry)[0]
         plain, size, optimised_functions = first.pieces, 0, read_functions(optimised)
     else:
         with Guard() as guard:
@@ -78,36 +75,15 @@ def prepare(unit: Unit, old: Entry | None, start_by: float, deadline: float) -> 
     addresses = set[str]().union(*map(read_addresses, texts))
     calls, tail_calls = call_graph(optimised_functions), read_tail_calls(optimised)
     prepared = Prepared(functions, addresses, calls, tail_calls, plain, first, size)
-    if old:
-        prepared.resumed = _resume(request, old, functions)
+    prepared.resumed = start_from_plan(request, old) if old else None
+    if not prepared.resumed:
+        if shipped and (shipped.decisions or not old):
+            callers = [name for name, callees in calls.items() if callees]
+            prepared.resumed = start_from_policy(request, shipped, first, callers)
+        if old:
+            inlining = prepared.resumed.trial if prepared.resumed else first
+            prepared.resumed = start_after_edit(request, old, inlining, functions) or prepared.resumed
     return prepared
-
-
-def plain_pieces(unit: Unit) -> Pieces:
-    """For a unit that is not searched."""
-    return read_pieces([read_binary(unit.plain_object)], unit.index) if unit.plain_object else Pieces()
-
-
-def _resume(request: Request, old: Entry, functions: dict[str, Function]) -> tuple[Trial, Choices] | None:
-    unit, code = request.unit, old.code
-    try:
-        if old.key == unit.key:
-            trial, choices = try_entry(request, old)
-            is_whole = numbers_of(skipped_runs(choices), trial.schedule or {}) == trial.entry.skips
-            if is_whole and (trial.entry.code == code or not unit.has_sections):
-                return trial, choices
-    except TrialError:
-        pass
-    # The code has changed. What the entry says by name is still a better start than nothing.
-    named = named_choices(old).items()
-    choices = {
-        key: name for key, name in named if key[0] == OPTION or (key[0] == SETTING and key[1] in functions)
-    }
-    try:
-        trial = try_choices(request._replace(choices=choices))
-    except TrialError:
-        return None
-    return trial, frozen(choices, trial)
 
 
 def _ir_texts(unit: Unit, deadline: float) -> list[str]:

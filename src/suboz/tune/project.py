@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from suboz.compiler.command import (
     COMPILES_AND_LINKS,
@@ -21,9 +21,12 @@ from suboz.compiler.command import (
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.probe import probe
 from suboz.errors import SubozError
+from suboz.tune.alternatives import FRAMES, PLANNED, SHIPPED
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO
 from suboz.tune.program import Program, find_units
 from suboz.tune.record import NOT_CLANG, NOT_ELF
+from suboz.tune.start import Shipped
+from suboz.tune.table import WASM, family_of
 from suboz.tune.unit import Unit
 from suboz.workers import AnyFolder, CompilerPath, InputPath, LocalPath
 
@@ -35,13 +38,27 @@ _OWN_FILES = word_list(
     " -fmemory-profile-use -fbasic-block-sections=list -fsanitize-coverage- -fcodegen-data-use"
 )
 _NO_LTO_LINK = "it is for LTO, and no link with -flto went through suboz-cc"
+_WASM_LTO = "it is an LTO link by wasm-ld, which takes no pipeline"
 _USUAL_CURE = "compile each file with clang 17 or later, -c and -Oz, in a command that rebuilds everything"
 _CURES = {
     _NO_LTO_LINK: "link through suboz-cc too, with -flto; in CMake, set CMAKE_<LANG>_LINKER_LAUNCHER",
-    NOT_ELF: "only ELF targets can be tuned; for others, build without suboz",
+    _WASM_LTO: "build without -flto, and compare the two",
+    NOT_ELF: "only ELF and WebAssembly targets can be tuned; for others, build without suboz",
     COMPILES_AND_LINKS: "compile each source with -c, then link, as in"
     " `suboz-cc clang -Oz -c a.c && suboz-cc clang a.o -o a`",
 }
+
+
+class Alternatives(NamedTuple):
+    """What the recording kept of a compile, besides its plain object."""
+
+    base: Path  # the objects differ from it in their suffix
+    shipped: Shipped | None
+    planned: str  # the code of the old plan's entry that still replays; or ""
+    has_frames: bool
+
+    def path(self, suffix: str) -> Path:
+        return self.base.with_suffix(f".{suffix}")
 
 
 @dataclass
@@ -49,6 +66,7 @@ class Project:
     units: list[Unit] = field(default_factory=list)
     programs: list[Program] = field(default_factory=list)
     left_alone: Counter[str] = field(default_factory=Counter)  # compiles and LTO links, by reason
+    alternatives: dict[int, Alternatives] = field(default_factory=dict)  # by unit
 
     @property
     def portable_compilers(self) -> set[str]:
@@ -108,6 +126,9 @@ def load_project(folder: Path, home: Path) -> Project:
         else:
             output, data = os.path.join(note["cwd"], command.output), path.with_suffix(".o").read_bytes()
             if objects.add(output, data, note["key"], len(project.units)):
+                shipped = Shipped(*note[SHIPPED]) if SHIPPED in note else None
+                found = Alternatives(path, shipped, note.get(PLANNED, ""), note.get(FRAMES, False))
+                project.alternatives[len(project.units)] = found
                 project.units.append(_compile_unit(len(project.units), command, note, path, home))
     privates = {output: PrivateLink(link, note["cwd"]) for output, (link, note) in links.items()}
     objects.linked = {os.path.normpath(path) for link in privates.values() for path in link.files().values()}
@@ -145,6 +166,8 @@ def _obstacle(command: Compile) -> str:
 
 
 def _lto_obstacle(link: Link, private: PrivateLink, levels: set[str]) -> str:
+    if family_of(_target(link)) == WASM:
+        return _WASM_LTO
     if not levels <= set(SIZE_LEVELS) or link.level in ("-O1", "-O3", "-Ofast"):
         return "it is an LTO link of code that is not all at -Oz or -Os"
     own = [word.lstrip("-") for word in link.linker_words()]
@@ -177,12 +200,7 @@ def _compile_unit(index: int, command: Compile, note: dict[str, Any], path: Path
 
 
 def _target(command: Command) -> str:
-    given = [
-        flag[-1].removeprefix("--target=")
-        for flag in command.flags
-        if flag[0].startswith(("-target", "--target="))
-    ]
-    return given[-1] if given else probe(command.compiler).target
+    return command.given_target or probe(command.compiler).target
 
 
 def _nothing_to_tune(project: Project, had_compiles: bool) -> SubozError:

@@ -44,7 +44,7 @@ class Rebuild:
         compiled = {note["key"] for note in notes}
         replayed = {note["key"] for note in notes if note["tuned"]}
         keys = {entry.key for entry in tuned.best.entries}
-        if compiled.isdisjoint(keys) and self.check is not None:
+        if (compiled.isdisjoint(keys) if keys else not compiled) and self.check is not None:
             raise SubozError(
                 f"{shown(self.command)} did not compile again, so the check cannot run on the tuned build",
                 fix=f"{_CURE}; the search goes on from what it has found",
@@ -58,7 +58,9 @@ class Rebuild:
         self._keep_only(
             replayed if self.check is not None else replayed | (keys - compiled), tuned, confirmer
         )
-        if keys <= replayed:
+        if keys <= replayed and compiled >= {
+            unit.key for unit in tuned.project.units if unit.index in tuned.best.built
+        }:
             self._measure(tuned)
         if self.check is not None and not passes_check(self.check):
             failure = self._reject(f"the check `{self.check}` fails on the tuned build")
@@ -70,7 +72,11 @@ class Rebuild:
 
     def _keep_only(self, keys: set[str], tuned: Tuned, confirmer: Confirmer) -> None:
         """The other units go back to what the old plan had for them."""
-        kept = {i: built for i, built in tuned.best.built.items() if built.as_given.entry.key in keys}
+        kept = {
+            i: built
+            for i, built in tuned.best.built.items()
+            if built.is_shipped or built.as_given.entry.key in keys
+        }
         if dropped := len(tuned.best.built) - len(kept):
             tuned.notes.append(f"The build did not replay {dropped} of the entries, so they are not updated.")
             old = {i: built for i, built in tuned.old.built.items() if i in tuned.best.built}
@@ -94,6 +100,7 @@ class Rebuild:
     def _reject(self, cause: str) -> str:
         """Put back the old plan and a plain build, and say how things stand."""
         self.store.restore()
-        if run_build(self.command, self.scratch / "restored", format_plan([], self.store.compiler)):
+        no_plan = format_plan([], self.store.compiler)
+        if run_build(self.command, self.scratch / "restored", no_plan, has_policy=False):
             return f"{cause}, so the plan is unchanged; the plain rebuild failed too"
         return f"{cause}, so the plan is unchanged and the project was rebuilt plainly"

@@ -14,6 +14,7 @@ from suboz.compiler.process import Guard
 from suboz.tune.plan import key_of
 
 CANDIDATE = "candidate.plan"  # if the folder has one, the build replays it and keeps no bitcode
+OLD_PLAN = "old.plan"  # if it has one, compiles also keep what this plan and the shipped policy give
 NOT_CLANG = "its compiler is not clang 17 or later"
 NOT_ELF = "its object is not ELF or WebAssembly"
 _FRONT_END_ONLY = ["-emit-llvm", "-w", *NO_OPTIMISER, *KEEP_USE_ORDER]
@@ -57,4 +58,8 @@ def _keep_files(command: Compile, base: str) -> dict[str, object]:
             return {"declined": "its compiler cannot turn it into LLVM bitcode"}
     with open(f"{base}.o", "wb") as file:
         file.write(data)
-    return {}
+    if not os.path.exists(old_plan := os.path.join(os.path.dirname(base), OLD_PLAN)):
+        return {}
+    from suboz.tune.alternatives import keep_alternatives  # slow to import, and most recordings do without
+
+    return keep_alternatives(command, key_of(command), base, old_plan)

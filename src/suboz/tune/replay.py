@@ -7,10 +7,12 @@ So a stale entry costs one wasted compile, and can never give wrong code.
 from suboz.compiler.binary import parse_binary, read_binary
 from suboz.compiler.channel import replay_inlining
 from suboz.compiler.command import Command
+from suboz.compiler.ir_dump import dump_options
 from suboz.compiler.process import Guard
-from suboz.tune.checksum import checksum, covers_sections, dump_options
-from suboz.tune.flags import flags_for, generated_objects
+from suboz.tune.checksum import checksum, covers_sections
+from suboz.tune.flags import allocation_for, flags_for, generated_objects
 from suboz.tune.plan import COMPILE, THIN_LTO, Entry
+from suboz.tune.table import PLAIN
 
 # Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.
 COMPILE_CPU_SECONDS, _LINK_CPU_SECONDS = 60, 600
@@ -22,8 +24,10 @@ def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, byt
     """Run `command` as `entry` says. Return its output and errors, or None if it must run again plainly."""
     cpu_seconds = COMPILE_CPU_SECONDS if entry.kind == COMPILE else _LINK_CPU_SECONDS
     cpu_seconds += (len(entry.decisions) + len(entry.settings)) // 10
-    with Guard(unfinished=(command.output,)) as guard:
-        options = [] if entry.kind == THIN_LTO else replay_inlining(guard.path("inline"), entry.decisions)
+    with Guard(unfinished=(command.output,)) as guard, allocation_for(entry, guard) as allocation:
+        options = list(allocation.options)
+        if entry.kind != THIN_LTO and PLAIN not in entry.options:
+            options += replay_inlining(guard.path("inline"), entry.decisions)
         options += dump_options(guard) if covers_sections(entry.code) else []
         argv = command.with_flags([*extra, *flags_for(entry, options, guard)])
         del argv[: len(command.compiler) - 1]  # a wrapper might compile elsewhere, without our files

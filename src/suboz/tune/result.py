@@ -19,7 +19,7 @@ class Progress:
 class Tuned:
     project: Project
     plain: Confirmed
-    old: Confirmed  # what the plan gave before this run; the plain build if that is no larger
+    old: Confirmed  # what the plan and the shipped policy gave before this run, unless plain is no larger
     best: Confirmed
     plan: Path | None = None  # where the result is, if there is one
     levers: dict[str, float] = field(default_factory=dict)  # modelled bytes that this run saved
@@ -30,7 +30,7 @@ class Tuned:
 
     def points(self) -> list[tuple[float, int]]:
         """The curve, from the old plan's size if it had one, to the final size."""
-        start = [(0.0, self.old.size)] * bool(self.old.entries)
+        start = [(0.0, self.old.size)] * bool(self.old.built)
         found = [*start, *(point for point in self.curve if point[1] > self.best.size)]
         if self.best.entries and (not found or found[-1][1] != self.best.size):
             found.append((self.curve[-1][0] if self.curve else 0, self.best.size))

@@ -1,6 +1,5 @@
 """Matching an old plan's entries to units, and finding which of them still give the code they promise."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,13 +9,16 @@ from typing import NamedTuple
 from suboz.tune.confirm import Built
 from suboz.tune.plan import Entry, written_label
 from suboz.tune.prepare import Prepared, prepare
+from suboz.tune.start import Shipped
+from suboz.tune.table import ALL_OPTIONS, PLAIN, family_of
 from suboz.tune.unit import Request, Trial, TrialError, Unit, try_choices, try_entry
+from suboz.workers import client_time
 
 
 class Inherited(NamedTuple):
     published: list[Entry]  # those that the launcher would try, in order
     start: Entry | None  # for the search: perhaps unchecked, or from before the file was edited
-    is_known: bool  # an entry has its key, so leaving it out would lose something
+    is_unchecked: bool  # `start` is from an interrupted run, and only compiling it can keep it
 
 
 def inherit(units: Sequence[Unit], published: Sequence[Entry], pending: Sequence[Entry]) -> list[Inherited]:
@@ -26,24 +28,36 @@ def inherit(units: Sequence[Unit], published: Sequence[Entry], pending: Sequence
         by_key[entry.key].append(entry)
     by_both = {(entry.key, entry.label): entry for entry in [*published, *pending]}
     by_label = {(entry.kind, entry.label): entry for entry in [*published, *pending]}
-    found = []
+    found, unchecked = [], set(pending)
     for unit in units:
         label, same_key = written_label(unit.label), by_key.get(unit.key, [])
+        same_key = [entry for entry in same_key if _is_offered(entry, unit)]
         start = by_both.get((unit.key, label)) or next(iter(same_key), by_label.get((unit.kind, label)))
-        found.append(Inherited(same_key, start, start is not None and start.key == unit.key))
+        start = start if start and _is_offered(start, unit) and PLAIN not in start.options else None
+        found.append(Inherited(same_key, start, start in unchecked and start.key == unit.key))
     return found
 
 
+def _is_offered(entry: Entry, unit: Unit) -> bool:
+    """An option that turns out to be unsafe is withdrawn from a target, and a tune then drops its entries."""
+    return all(ALL_OPTIONS[name].suits(family_of(unit.target)) for name in entry.options)
+
+
 def prepare_and_replay(
-    unit: Unit, inherited: Inherited, start_by: float, deadline: float, patience: float
+    unit: Unit,
+    inherited: Inherited,
+    shipped: Shipped | None,
+    start_by: float,
+    deadline: float,
+    patience: float,
 ) -> tuple[Prepared, Built | None]:
     """Runs in a worker. After `patience` seconds the compiler counts as hung."""
-    deadline = min(deadline, time.time() + patience)
-    prepared = prepare(unit, copy(inherited.start), start_by, deadline)
+    deadline = min(deadline, client_time() + patience)
+    prepared = prepare(unit, copy(inherited.start), start_by, deadline, shipped)
     request = Request(unit, {}, deadline, keep=True)
-    for entry in inherited.published:
+    for entry in [entry for entry in inherited.published if PLAIN not in entry.options]:
         try:
-            built = _replay(request, entry, prepared.resumed[0] if prepared.resumed else None)
+            built = _replay(request, entry, prepared.resumed.trial if prepared.resumed else None)
         except TrialError:
             # A stale entry may crash the compiler, but so does a full disk, which must not cost the entry.
             try_choices(request)

@@ -11,6 +11,7 @@ from suboz.tune.image import Image, Linked
 from suboz.tune.objects import Piece, Pieces, name_of
 from suboz.tune.prepare import Prepared, function_key
 from suboz.tune.recursion import looping, recursive
+from suboz.tune.table import lacks_system
 from suboz.tune.unit import CALLEE, Choices, Unit
 
 BARE_METAL_STACK_GROWTH = 32  # bytes, in the deepest chain of direct calls from any function
@@ -27,13 +28,6 @@ class Limits(NamedTuple):
     untouchable: set[str]  # the fixed callers whose code generation is fixed too
     rules: Choices  # for calls to those that only arise later
     allows_frame_pointer: bool
-
-
-def is_bare_metal(unit: Unit) -> bool:
-    """WebAssembly counts too: its stack is small, has no guard page, and can overflow into data."""
-    parts = unit.target.split("-")[1:]
-    has_system = any(part not in ("none", "unknown", "pc", "elf", "eabi", "eabihf", "arm") for part in parts)
-    return not has_system or unit.is_wasm or "-ffreestanding" in unit.flags
 
 
 class Safety:
@@ -57,7 +51,7 @@ class Safety:
         )
         # A template that one file happens to instantiate can be all that another file links against.
         self._lent = {key for pieces in plain for key in needed.intersection(pieces.by_key) - pieces.strong}
-        self.bare_metal = {unit.index for unit in units if is_bare_metal(unit)}
+        self.bare_metal = {unit.index for unit in units if lacks_system(unit.target, unit.flags)}
         self._depths = [_stack_depths(part.pieces) if self.bare_metal else {} for part in linked.each]
 
     def faults(

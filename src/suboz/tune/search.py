@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from suboz.tune.batches import Batch, Round, by_unit, plan_round
 from suboz.tune.experiment import Experiment, History, Shift, score
-from suboz.tune.levers import inlining, options, settings, skips
+from suboz.tune.levers import allocation, inlining, options, settings, skips
 from suboz.tune.state import Outcome, State
 from suboz.tune.survey import Survey
+from suboz.tune.table import ALLOCATIONS
 from suboz.tune.unit import SETTING
 
 Lever = Callable[[Survey], Iterator[Experiment]]
 
 # These go first because they change what a call costs.
-_OPENING: Sequence[Lever] = (settings.propose, options.propose)
+_OPENING: Sequence[Lever] = (settings.propose, options.propose, allocation.propose_for_units)
 _MAIN: Sequence[Lever] = (*_OPENING, inlining.propose, skips.propose_early)
 _BATCHES, _OPENING_BATCHES = 6, 4
 _ROUNDS = 10  # that the budget is cut into, at least
@@ -23,6 +24,7 @@ _ROUNDS = 10  # that the budget is cut into, at least
 _WINDOW_SHARE, _OPENING_SHARE, _ROUND_SHARE = 0.15, 0.12, 0.3
 _MARGIN = 1.15
 _LEAST_GAIN = 0.5
+_SETTLED_PROMISE = 0.25  # an earlier run has had the best of a unit, so edited and new ones go first
 _COMBINING_TRIES = 5
 # Late skips make every other experiment cost two compiles, so they wait until a round saves less than
 # _SLOW_PROGRESS of the size, or until only _LATE_SHARE of the budget is left, or _LATE_COMPILES if less.
@@ -36,14 +38,15 @@ _FAMILIES = {
 
 
 class Search:
-    def __init__(self, state: State, workers: int, deadline: float) -> None:
+    def __init__(self, state: State, workers: int, deadline: float, is_experimental: bool = False) -> None:
+        self._is_experimental = is_experimental
         self.state, self.workers, self.deadline = state, workers, deadline
         self.history = History()
         self.gains: defaultdict[str, float] = defaultdict(float)  # modelled bytes, by lever
         self._budget = deadline - time.time()
         self._slowness = 1.0  # how much longer than estimated the last closing compile took
         self._is_late = False
-        self._unopened = set(state.trials)
+        self._unopened = set(state.trials) - state.started
         self._queue = sorted(state.trials, key=self._bytes_per_second, reverse=True)
 
     def _bytes_per_second(self, unit: int) -> float:
@@ -84,16 +87,19 @@ class Search:
         state, left = self.state, self.deadline - time.time()
         everything = sum(state.seconds[unit] for unit in window) / self.workers
         self._is_late |= left < min(_LATE_SHARE * self._budget, _LATE_COMPILES * everything)
-        survey = state.survey(window)
+        survey = state.survey(window, self._is_experimental)
         proposed = [
             experiment for lever in (_OPENING if is_opening else _MAIN) for experiment in lever(survey)
         ]
-        families = {Shift.USUALLY: proposed}
+        families = [(Shift.USUALLY, proposed)]
         if self._is_late and not is_opening:
             proposed += skips.propose_late(survey)
-            families = {shift: [e for e in proposed if e.shift in kin] for shift, kin in _FAMILIES.items()}
+            families = [(shift, [e for e in proposed if e.shift in kin]) for shift, kin in _FAMILIES.items()]
+            families.append((Shift.BACKEND, list(allocation.propose_for_functions(survey))))
         rounds = [Round([], 0, 0)]
-        for shift, experiments in families.items():
+        for experiment in {e for _, experiments in families for e in experiments} if state.settled else ():
+            experiment.expected *= _SETTLED_PROMISE if state.settled.issuperset(experiment.changes) else 1
+        for shift, experiments in families:
             count = _OPENING_BATCHES if is_opening else _BATCHES * (2 if shift == Shift.BACKEND else 1)
             # Long enough for all its batches, unless that would leave few rounds to build on their results.
             most = max(self._budget * (_OPENING_SHARE if is_opening else _ROUND_SHARE), 2.2 * everything)
@@ -117,7 +123,6 @@ class Search:
         closing = self._closing_seconds(list(by_unit(everything)), max(e.shift for e in everything))
         if all(experiment.shift == Shift.BACKEND for experiment in everything):
             state.make_backends(by_unit(everything), self.deadline - closing)
-        winners: list[Experiment] = []
         effects: dict[Experiment, dict[str, float]] = {}
         for outcome in state.compile(planned.batches, self.deadline - closing):
             score(outcome.experiments, before, outcome.linked, outcome.faults)
@@ -125,23 +130,28 @@ class Search:
                 if not outcome.failed.isdisjoint(experiment.changes):
                     self.history.failures[experiment.name] += 1
                 elif outcome.unfinished.isdisjoint(experiment.changes):
-                    self.history.note_trial(experiment, before)
-                    if experiment.gain >= _LEAST_GAIN:
-                        winners.append(experiment)
-                        effects[experiment] = {
-                            key: outcome.linked.weights.get(key, 0) - before.weights.get(key, 0)
-                            for key in experiment.writes
-                        }
+                    effects[experiment] = {
+                        key: outcome.linked.weights.get(key, 0) - before.weights.get(key, 0)
+                        for key in experiment.writes
+                    }
+        if everything[0].kind in ALLOCATIONS:
+            winners = allocation.best_styles(effects, _LEAST_GAIN)
+        else:
+            winners = [experiment for experiment in effects if experiment.gain >= _LEAST_GAIN]
+        for experiment in effects:
+            self.history.note_trial(experiment, before)
         winners.sort(key=lambda experiment: experiment.gain, reverse=True)
         began, estimate = time.time(), closing / self._slowness
         accepted = self._combine(winners)
         self._slowness = min(max((time.time() - began) / estimate * _MARGIN, 1), 2)
         if accepted:
+            are_finished = accepted.unfinished.isdisjoint
+            accepted.experiments = [e for e in accepted.experiments if are_finished(e.changes)]
             saved, claimed = before.size - accepted.linked.size, sum(e.gain for e in accepted.experiments)
             state.accept(accepted)
             for experiment, regret in _regrets(accepted, effects, before.weights).items():
                 self.history.note_accepted(experiment, state.linked, regret - experiment.gain)
-                self.gains[experiment.lever] += experiment.gain * saved / claimed
+                self.gains[experiment.lever] += experiment.gain * saved / max(claimed, _LEAST_GAIN)
 
     def _combine(self, winners: list[Experiment]) -> Outcome | None:
         """Gains in one function mostly add up, so first try all winners that do not contradict each other."""
@@ -180,10 +190,10 @@ def _compatible(winners: list[Experiment]) -> list[Experiment]:
     copied, rewritten = set[str](), set[str]()
     for experiment in winners:
         keys = {(unit, key) for unit, change in experiment.changes.items() for key in change}
-        if experiment.reads:
-            keys = {
-                (unit, key) for unit, key in keys if key[0] != SETTING
-            }  # they only ever add frame pointers
+        if experiment.kind in ALLOCATIONS:  # each may also attach the advisors, all in the same way
+            keys = {(unit, key) for unit, key in keys if key[0] == SETTING}
+        elif experiment.reads:  # their settings only ever add frame pointers
+            keys = {(unit, key) for unit, key in keys if key[0] != SETTING}
             if not (copied.isdisjoint(experiment.writes) and rewritten.isdisjoint(experiment.reads)):
                 continue
         if taken.isdisjoint(keys):

@@ -18,15 +18,16 @@ from suboz.tune.plan import COMPILE
 from suboz.tune.prepare import Prepared
 from suboz.tune.safety import Safety
 from suboz.tune.survey import Survey, UnitView
-from suboz.tune.table import EARLY_PASSES, FRAME_POINTER
+from suboz.tune.table import ALLOCATIONS, EARLY_PASSES, FRAME_POINTER
 from suboz.tune.unit import (
+    SETTING,
     SKIP,
     Choices,
     Request,
     Trial,
     Unit,
+    backend_choices,
     frozen,
-    options_only,
     skipped_runs,
     try_choices,
 )
@@ -34,6 +35,7 @@ from suboz.tune.unit import (
 # Against a whole compile that logs nothing:
 _LOGGING_COST = 1.3
 _BACKEND_COST = 0.45
+_FOR_OWN_CODE = {FRAME_POINTER, *ALLOCATIONS}  # settings that do nothing for a copy that is inlined
 
 
 @dataclass
@@ -50,7 +52,8 @@ class Outcome:
 
     @property
     def is_sound(self) -> bool:
-        return not (self.failed or self.unfinished or self.faults)
+        """It may be unfinished: the units that did compile are modelled, and can be accepted."""
+        return not (self.failed or self.faults)
 
 
 class State:
@@ -78,29 +81,36 @@ class State:
         self.linked = link(images, self.pieces)
         self.seconds = {i: t.seconds / (_LOGGING_COST if t.schedule else 1) for i, t in self.trials.items()}
         self.compiles = 0
+        self.started: set[int] = set()  # the units that do not start plain
+        self.settled: set[int] = set()  # those of them that an earlier run has searched
         self._roots = frozenset[str]().union(*(image.roots for image in images))
         self._has_late_skips: set[int] = set()
         self._backends: dict[int, Backend] = {}
 
-    def resume(self) -> None:
-        """Start from what the old plan chose, in the units where that is still sound."""
-        resumed = {i: found for i in self.trials if (found := self.prepared[i].resumed)}
-        while resumed:
-            outcome = Outcome([], trials={i: trial for i, (trial, _) in resumed.items()})
-            outcome.choices = {
-                i: choices | self.safety.limits[i].rules for i, (_, choices) in resumed.items()
-            }
-            self.model(outcome)
-            if not outcome.faults:
-                if outcome.linked.size < self.linked.size:
-                    self.accept(outcome)
-                return
-            sound = {
-                i: found for i, found in resumed.items() if outcome.faults.isdisjoint(found[0].pieces.by_key)
-            }
-            resumed = sound if len(sound) < len(resumed) else {}
+    def resume(self, unsearched: Mapping[int, Trial] | None = None) -> None:
+        """Start from the old plan or the shipped policy, in the units where that is sound.
 
-    def survey(self, indices: Sequence[int]) -> Survey:
+        `unsearched` has what the units that are not searched will be in the build, if not plain.
+        """
+        for index, trial in (unsearched or {}).items():
+            self.pieces[index] = trial.pieces
+        self.linked = link(self.images, self.pieces) if unsearched else self.linked
+        starts = {i: found for i in self.trials if (found := self.prepared[i].resumed)}
+        outcome = self.sound_part({i: start.trial for i, start in starts.items()})
+        outcome.choices = {i: starts[i].choices | self.safety.limits[i].rules for i in outcome.trials}
+        if outcome.trials and outcome.linked.size < self.linked.size:
+            self.accept(outcome)
+            self.started = set(outcome.trials)
+            self.settled = {i for i in outcome.trials if starts[i].is_exact}
+
+    def sound_part(self, trials: Mapping[int, Trial]) -> Outcome:
+        """The current state with these trials, less those that are to blame for a fault."""
+        while trials and (outcome := self.model(Outcome([], trials=dict(trials)))).faults:
+            sound = {i: t for i, t in trials.items() if outcome.faults.isdisjoint(t.pieces.by_key)}
+            trials = sound if len(sound) < len(trials) else {}
+        return outcome if trials else Outcome([], linked=self.linked)
+
+    def survey(self, indices: Sequence[int], is_experimental: bool = False) -> Survey:
         views = [
             UnitView(
                 self.units[i],
@@ -112,7 +122,7 @@ class State:
             )
             for i in indices
         ]
-        return Survey(views, self.linked, self._roots, self.safety)
+        return Survey(views, self.linked, self._roots, self.safety, is_experimental)
 
     def cost(self, unit: int, shift: Shift, keep: bool = False) -> float:
         """Seconds to compile a unit. Skips after a change that shifts their numbers take a second run."""
@@ -130,7 +140,7 @@ class State:
         runs = skipped_runs(choices)
         limit = 20 + 10 * self.seconds[unit]
         if shift == Shift.BACKEND and not keep and (backend := self._backends.get(unit)):
-            options = options_only(choices)
+            options = backend_choices(choices)
             return Request(
                 backend.unit, options, deadline, tuple(numbers_of(runs, backend.schedule)), limit=limit
             )
@@ -203,12 +213,11 @@ class State:
             # Choices about functions that no longer exist do nothing, and would only pad the plan.
             present = {name_of(key) for key in trial.pieces.by_key}
             trial.entry.settings = [
-                (f, name) for f, name in trial.entry.settings if name != FRAME_POINTER or f in present
+                (f, name) for f, name in trial.entry.settings if name not in _FOR_OWN_CODE or f in present
             ]
             choices = outcome.choices[unit].items()
-            self.choices[unit] = frozen(
-                {k: v for k, v in choices if v != FRAME_POINTER or k[1] in present}, trial
-            )
+            kept = {k: v for k, v in choices if k[0] != SETTING or v not in _FOR_OWN_CODE or k[1] in present}
+            self.choices[unit] = frozen(kept, trial)
             self._has_late_skips.discard(unit)
             if any(key[0] == SKIP and key[2:] not in EARLY_PASSES for key, _ in choices):
                 self._has_late_skips.add(unit)

@@ -70,6 +70,7 @@ class Survey:
     linked: Linked
     roots: frozenset[str]
     safety: Safety
+    is_experimental: bool = False
 
     def may_lose_tail_calls(self, view: UnitView) -> bool:
         """The stack check counts every call as a frame, so on bare metal it would miss the difference."""

@@ -1,8 +1,8 @@
 """Every option, setting and pass that a plan can name. A plan cannot carry any other compiler flag.
 
-Each one switches an optimisation off, moves a threshold, or picks among alternatives that LLVM holds
-legal. `promise` is the share of a function's size, in percent, that trying it may save: a rounded average
-from the training projects on x86-64, and a guess for other targets. It only orders the search.
+Except for EXPERIMENTAL, each switches an optimisation off, moves a threshold, or picks among alternatives
+that LLVM holds legal. `promise` is the share of a function's size, in percent, that trying it may save: a
+rounded average from the training projects on x86-64 and Cortex-M. It only orders the search.
 Released names keep their meaning.
 """
 
@@ -28,6 +28,13 @@ _NATIVE_ONLY = (
 
 def family_of(triple: str) -> str:
     return next((family for family, starts in _FAMILIES.items() if triple.startswith(starts)), "")
+
+
+def lacks_system(triple: str, flags: "tuple[str, ...] | list[str]") -> bool:
+    """Bare metal. WebAssembly counts too: its stack is small, and can overflow into data unnoticed."""
+    parts = triple.split("-")[1:]
+    has_system = any(part not in ("none", "unknown", "pc", "elf", "eabi", "eabihf", "arm") for part in parts)
+    return not has_system or family_of(triple) == WASM or "-ffreestanding" in flags
 
 
 class Choice:
@@ -79,12 +86,26 @@ OPTIONS = {
     "no-global-copy-joining": Choice("-join-globalcopies=false", 0.03),
     "reverse-local-assignment": Choice("-greedy-reverse-local-assignment", 0.02),
     "few-selects": Choice("-two-entry-phi-node-folding-threshold=2", 0.02),
-    "outline-again": Choice("-machine-outliner-reruns=2", 0.5, ARM, AARCH64, RISCV),
+    "outline-again": Choice("-machine-outliner-reruns=2", 0.5, AARCH64, RISCV),  # it miscompiles for Arm
     "outline-more-choosily": Choice("-outliner-benefit-threshold=3", 0.2, ARM, AARCH64, RISCV),
     "outline-inline-functions": Choice("-enable-linkonceodr-outlining", 0.1, ARM, AARCH64, RISCV),
     "no-scheduling": Choice("-enable-misched=false", 0.3, ARM, AARCH64, RISCV),
     "no-late-scheduling": Choice("-enable-post-misched=false", 0.3, ARM, AARCH64, RISCV),
     "no-slp": Choice("-vectorize-slp=false", 0.02),
+    "no-load-pre": Choice("-enable-load-pre=false", 0.3),
+    "no-load-pre-in-loops": Choice("-enable-load-in-loop-pre=false", 0.25),
+    "near-loads-only": Choice("-memdep-block-number-limit=4", 0.25),
+    "keep-exit-values": Choice("-replexitval=never", 0.3),
+    "no-licm-promotion": Choice("-disable-licm-promotion", 0.08),
+    "simple-lsr": Choice("-lsr-complexity-limit=4", 0.1),
+    "lsr-post-indexed": Choice("-lsr-preferred-addressing-mode=postindexed", 0.15, ARM, AARCH64),
+    "lsr-pre-indexed": Choice("-lsr-preferred-addressing-mode=preindexed", 0.1, X86),
+    "schedule-for-both": Choice("-pre-RA-sched=list-hybrid", 0.12, X86),
+    "no-two-address-moves": Choice("-twoaddr-reschedule=false", 0.05, X86),
+    "no-post-ra-scheduling": Choice("-disable-post-ra", 0.4, ARM),
+    "always-machine-cse": Choice("-aggressive-machine-cse", 0.25, ARM, AARCH64, RISCV),
+    "drop-preheaders": Choice("-disable-preheader-prot", 0.1, ARM),
+    "no-multiply-add": Choice("-arm-use-mulops=false", 0.05, ARM),
 }
 # For a whole file, where the compiler cannot skip the same pass for single functions.
 PASS_OPTIONS = {
@@ -95,13 +116,40 @@ PASS_OPTIONS = {
     "no-block-placement": Choice("-disable-block-placement", 0.1),
     "no-shrink-wrap": Choice("-enable-shrink-wrap=false", 0.03),
     "no-cmov-conversion": Choice("-x86-cmov-converter=false", 0.04, X86),
+    "no-constant-hoisting": Choice("-disable-constant-hoisting", 0.1),
 }
-ALL_OPTIONS = OPTIONS | PASS_OPTIONS
+# For a whole file, and only with --experimental: passes that LLVM leaves off.
+EXPERIMENTAL = {
+    "experimental-new-gvn": Choice("-enable-newgvn", 0.6),
+    "experimental-gvn-sink": Choice("-enable-gvn-sink", 0.4),
+    "experimental-gvn-hoist": Choice("-enable-gvn-hoist", 0.3),
+    "experimental-ipra": Choice("-enable-ipra", 0.4, X86, ARM, AARCH64, RISCV),
+    "experimental-outliner": Choice("-enable-machine-outliner=always", 0.1, X86),
+}
+# Styles of register allocation, from advisors/allocation.py. As an option, one attaches the advisors and
+# applies to the whole file; as a setting, one takes that option's place for a function.
+ALLOCATION, USUAL_ALLOCATION = "allocation", "allocate-balanced"
+ALLOCATIONS = {
+    f"allocate-{style}": Choice(f"{ALLOCATION}={style}", promise, X86, ARM, AARCH64, RISCV)
+    for style, promise in {
+        "balanced": 0.6,
+        "backwards": 0.4,
+        "longest": 0.35,
+        "busiest": 0.25,
+        "densest": 0.12,
+        "forwards": 0.08,
+        "by-uses": 0.05,
+        "greedy": 0.04,
+    }.items()
+}
+# An entry with only this option keeps clang's own code, where the shipped policy would do worse.
+PLAIN = "plain"
+ALL_OPTIONS = OPTIONS | PASS_OPTIONS | EXPERIMENTAL | ALLOCATIONS | {PLAIN: Choice(PLAIN, 0)}
 
 # For one function.
 FRAME_POINTER, NO_TAIL_CALLS = "frame-pointer", "no-tail-calls"
 INLINE_ALWAYS = "inline-always"
-SETTINGS = {
+ATTRIBUTES = {
     # With a frame pointer, unwind tables need not describe each push and pop.
     FRAME_POINTER: Choice("frame-pointer=non-leaf", 4.8, X86),
     NO_TAIL_CALLS: Choice("disable-tail-calls=true", 0.5),
@@ -113,6 +161,7 @@ SETTINGS = {
     # ThinLTO's parallel inliners cannot share a channel, but they honour this, and still check legality.
     INLINE_ALWAYS: Choice("function-inline-threshold=1000000", 0),
 }
+SETTINGS = ATTRIBUTES | ALLOCATIONS
 
 # Runs of a pass to skip for one function: (pass, which run) -> promise. They are grouped by what
 # skipping does to the numbers of later runs. Early ones come before the inliner.

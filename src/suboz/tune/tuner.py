@@ -1,7 +1,7 @@
 """`suboz tune` from end to end: record, search, confirm, rebuild, check, and write the plan."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,20 +10,19 @@ from suboz.compiler.probe import probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 from suboz.tune.baseline import Baseline, machine_faults_explained, make_baseline, record_project
-from suboz.tune.confirm import Confirmed
+from suboz.tune.confirm import Built, Confirmed
+from suboz.tune.plan import format_plan
 from suboz.tune.program import LinkError
 from suboz.tune.project import Project
 from suboz.tune.rebuild import Rebuild, sizes_on_disk
 from suboz.tune.result import Progress, Tuned
 from suboz.tune.resume import inherit
 from suboz.tune.search import Search
-from suboz.tune.state import Outcome
 from suboz.tune.store import PlanStore
 from suboz.workers import open_workers
 
 # Shares of the budget:
 _PREPARING_SHARE = 0.4  # files not started by then are left for the next run
-_SEARCHING_SHARE = 0.4  # the search gets this much, however long an old plan takes to replay
 _CONFIRMING_SHARE = 0.05
 
 
@@ -35,10 +34,17 @@ def tune(
     jobs: int | None = None,
     report: Callable[[Progress], None] = lambda _: None,
     cluster: str | None = None,
+    is_experimental: bool = False,
 ) -> Tuned:
     """KeyboardInterrupt ends it early: with the result so far, or by being raised if there is none yet."""
+    if is_experimental and check is None:
+        raise SubozError(
+            "--experimental tries passes that LLVM leaves off, which may miscompile",
+            fix='add a command that tests the build, as in --check "make test"',
+        )
     with machine_faults_explained(), PlanStore(plan, check is not None) as store, Guard() as scratch:
-        project, pace = record_project(command, Path(scratch.path("plain")), store.path.parent)
+        old_plan = store.original or format_plan([], "")
+        project, pace = record_project(command, Path(scratch.path("plain")), store.path.parent, old_plan)
         rebuild = Rebuild(command, check, store, Path(scratch.folder), sizes_on_disk(project))
         compilers = project.portable_compilers
         with open_workers(jobs, cluster if compilers else None, compilers) as (pool, workers):
@@ -48,14 +54,13 @@ def tune(
             inherited = inherit(project.units, store.published.entries, store.pending)
             start_by = started + budget * _PREPARING_SHARE
             baseline = make_baseline(project, inherited, pool, pace, start_by, deadline)
-            if any(old.is_known for old in inherited):
-                deadline = max(deadline, time.time() + budget * _SEARCHING_SHARE)
             tuned = _starting_point(project, baseline, store)
             if cluster and not compilers:
                 tuned.notes.append("The cluster was not used: all of this build needs this machine's files.")
             try:
-                baseline.state.resume()
-                _search(tuned, baseline, store, Search(baseline.state, workers, deadline), started, report)
+                _resume(baseline, tuned.best)
+                search = Search(baseline.state, workers, deadline, is_experimental)
+                _search(tuned, baseline, store, search, started, report)
             except KeyboardInterrupt:
                 tuned.was_interrupted = True
         if not tuned.was_interrupted:
@@ -70,9 +75,14 @@ def tune(
 def _starting_point(project: Project, baseline: Baseline, store: PlanStore) -> Tuned:
     units, plain = project.units, baseline.confirmer.plain
     store.compiler = probe([units[0].compiler]).version
-    store.carry_over(units, (units[index] for index in baseline.state.prepared))
-    old = _old_result(baseline)
-    tuned = Tuned(project, plain, old, old, store.path if old.entries else None, notes=baseline.notes)
+    # The recording has shown which of the compiles' entries still hold, and those come back with `old`.
+    store.carry_over(units, (u for u in units if u.index in baseline.state.prepared or not u.link))
+    old = _sound_result(baseline, baseline.planned)
+    shipped = baseline.confirmer.shipped
+    rivals = [_sound_result(baseline, shipped)] if shipped and shipped != baseline.planned else []
+    best = min([old, *rivals], key=lambda confirmed: confirmed.size)
+    is_published = best is old and old.entries and store.published.entries
+    tuned = Tuned(project, plain, old, best, store.path if is_published else None, notes=baseline.notes)
     if store.unseen:
         tuned.notes.append(
             f"The plan keeps its entries for {store.unseen} files that this build did not compile."
@@ -81,14 +91,20 @@ def _starting_point(project: Project, baseline: Baseline, store: PlanStore) -> T
     return tuned
 
 
-def _old_result(baseline: Baseline) -> Confirmed:
-    """The result to beat: the old plan's, unless edits have made it unsafe, unlinkable or no gain."""
-    plain, trials = baseline.confirmer.plain, {i: built.modelled for i, built in baseline.replayed.items()}
-    if trials and not baseline.state.model(Outcome([], trials=trials)).faults:
-        with suppress(LinkError):
-            old = baseline.confirmer.measure(baseline.replayed)
-            return old if old.size < plain.size else plain
-    return plain
+def _sound_result(baseline: Baseline, built: Mapping[int, Built]) -> Confirmed:
+    """A result to beat: the safe part of `built`, or the plain build if that is unlinkable or no gain."""
+    confirmer = baseline.confirmer
+    sound = baseline.state.sound_part({index: unit.modelled for index, unit in built.items()}).trials
+    with suppress(LinkError):
+        if sound and (result := confirmer.measure({i: built[i] for i in sound})).size < confirmer.plain.size:
+            return result
+    return confirmer.measure({})
+
+
+def _resume(baseline: Baseline, best: Confirmed) -> None:
+    unsearched = {i: built for i, built in best.built.items() if i not in baseline.state.trials}
+    baseline.confirmer.unsearched = unsearched
+    baseline.state.resume({index: built.modelled for index, built in unsearched.items()})
 
 
 def _search(
@@ -100,7 +116,7 @@ def _search(
     report: Callable[[Progress], None],
 ) -> None:
     state, deadline = baseline.state, search.deadline
-    confirming, confirmed_at, confirmed_state = 0.0, 0.0, state.plain
+    confirming, confirmed_at, confirmed_state = 0.0, 0.0, state.plain if state.trials else state.linked
 
     def checkpoint() -> bool:
         """Confirm the state and save it if it is the best. False if the real tools refuse it."""
@@ -136,7 +152,7 @@ def _search(
 
 def _finish(tuned: Tuned, baseline: Baseline, rebuild: Rebuild) -> None:
     store = rebuild.store
-    if tuned.best.entries:
+    if tuned.best.entries or tuned.best.built:
         rebuild.verify(tuned, baseline.confirmer)
     # With nothing to add, an old plan must still lose the entries that no longer hold or pay.
     store.publish(

@@ -16,16 +16,18 @@ from suboz.compiler.binary import parse_binary
 from suboz.compiler.channel import INLINE, channel_options
 from suboz.compiler.command import Compile, classify, linker_flags, llvm_flags
 from suboz.compiler.host import CompilerTimeoutError, Session
+from suboz.compiler.ir_dump import DUMP_OPTION, dump_options
 from suboz.compiler.link import PrivateLink
 from suboz.compiler.passes import Run, Schedule, numbers_of, read_schedule
 from suboz.compiler.probe import probe
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
-from suboz.tune.checksum import DUMP_OPTION, checksum, dump_options
-from suboz.tune.flags import OBJECT_NAME, flags_for, generated_objects
+from suboz.tune.checksum import checksum
+from suboz.tune.flags import OBJECT_NAME, allocation_for, flags_for, generated_objects
 from suboz.tune.objects import Pieces, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
-from suboz.tune.table import ALL_OPTIONS, SETTINGS, SKIPPABLE, WASM, family_of
+from suboz.tune.table import ALL_OPTIONS, ALLOCATION, SETTINGS, SKIPPABLE, WASM, family_of
+from suboz.workers import client_time
 
 # What the search has chosen for a unit. The keys are
 #   (OPTION, group): name            (SETTING, function, group): name     (SKIP, function, pass, run): True
@@ -128,7 +130,7 @@ class UnsettledError(TrialError):
 
 
 def time_left(deadline: float, limit: float = math.inf) -> float:
-    left = deadline - time.time()
+    left = deadline - client_time()
     if left <= 0:
         raise CompilerTimeoutError("the budget ran out", fix="raise --budget")
     return min(left, limit)
@@ -138,8 +140,13 @@ def skipped_runs(choices: Choices) -> list[Run]:
     return [key[1:] for key in choices if key[0] == SKIP]
 
 
-def options_only(choices: Choices) -> Choices:
-    return {key: name for key, name in choices.items() if key[0] == OPTION}
+def backend_choices(choices: Choices) -> Choices:
+    """Those that optimised IR does not hold already, but for skips."""
+    return {
+        key: name
+        for key, name in choices.items()
+        if key[0] == OPTION or (key[0] == SETTING and key[2] == ALLOCATION)
+    }
 
 
 def try_choices(request: Request) -> Trial:
@@ -150,7 +157,7 @@ def try_choices(request: Request) -> Trial:
         return choices.get((CALLEE, call.callee), call.is_cheap) if decision is None else decision
 
     entry = Entry(request.unit.kind, request.unit.key, request.unit.label)
-    entry.options = sorted(options_only(choices).values())
+    entry.options = sorted(name for key, name in choices.items() if key[0] == OPTION)
     entry.settings = sorted((key[1], name) for key, name in choices.items() if key[0] == SETTING)
     entry.skips = list(request.skips)
     runs = skipped_runs(choices)
@@ -212,8 +219,8 @@ def as_llvm_decides(unit: Unit, timeout: float) -> tuple[str, str]:
 def _compile(request: Request, entry: Entry, decide: Callable[[Call], bool]) -> Trial:
     unit, started = request.unit, time.monotonic()
     timeout = time_left(request.deadline, request.limit)
-    with Guard() as guard:
-        options, extra = list[str](), list[str]()
+    with Guard() as guard, allocation_for(entry, guard) as allocation:
+        options, extra = list(allocation.options), list[str]()
         if unit.kind != THIN_LTO:
             options += [*channel_options(INLINE, guard.path(INLINE)), *NAMING_OPTIONS]
         if request.keep and DUMP_OPTION in unit.llvm_options:

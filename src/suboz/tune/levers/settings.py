@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from suboz.tune.experiment import Experiment, Shift
 from suboz.tune.survey import Survey, UnitView
-from suboz.tune.table import FRAME_POINTER, NO_TAIL_CALLS, SETTINGS
+from suboz.tune.table import ATTRIBUTES, FRAME_POINTER, NO_TAIL_CALLS, SETTINGS
 from suboz.tune.unit import SETTING, Choices
 
 _FRAME_POINTER_BYTES = 12  # its saving hardly grows with the function
+_UNDOING_PROMISE = 0.1  # the shipped policy gives every function a frame pointer, and most gain by it
 
 
 def can_set(view: UnitView) -> bool:
@@ -35,7 +36,7 @@ def propose(survey: Survey) -> Iterator[Experiment]:
         is_tuned_by_user = any(word.startswith(("-mtune", "-march", "-mcpu")) for word in view.unit.flags)
         usable = {
             label: setting
-            for label, setting in SETTINGS.items()
+            for label, setting in ATTRIBUTES.items()
             if setting.promise
             and setting.suits(view.family)
             and not (is_tuned_by_user and setting.group == "tune-cpu")
@@ -52,5 +53,7 @@ def propose(survey: Survey) -> Iterator[Experiment]:
                     writes, shift = frozenset([key]), Shift.NONE
                     expected = min(expected, _FRAME_POINTER_BYTES) + expected / 4
                 choice = SETTING, name, setting.group
-                change = {choice: None if view.choices.get(choice) == label else label}
-                yield Experiment((index, name, label), label, {index: change}, writes, expected, shift)
+                undoes = view.choices.get(choice) == label
+                change, kind = {choice: None if undoes else label}, (label, undoes)
+                expected *= _UNDOING_PROMISE if undoes else 1
+                yield Experiment((index, name, label), kind, {index: change}, writes, expected, shift)
