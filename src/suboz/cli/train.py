@@ -39,6 +39,7 @@ from suboz.workers import open_workers
 _HELD_OUT_SHARE = 0.1
 _SECONDS_BETWEEN_LINES = 10  # where there is no terminal to redraw
 _SETTING = "setting_"
+_LARGEST_SETTING = 100_000
 
 
 class _AlgorithmParser(argparse.ArgumentParser):
@@ -49,7 +50,7 @@ class _AlgorithmParser(argparse.ArgumentParser):
         for field in dataclasses.fields(load_algorithm(self.get_default("algorithm")).Settings):
             kinds: dict[type, dict[str, Any]] = {
                 bool: {"action": argparse.BooleanOptionalAction},
-                int: {"type": count if field.default else _natural, "metavar": "N"},
+                int: {"type": _number if field.default else _natural, "metavar": "N"},
                 float: {"type": _amount, "metavar": "X"},
                 str: {
                     "choices": field.metadata["choices"],
@@ -66,6 +67,12 @@ class _AlgorithmParser(argparse.ArgumentParser):
         return super().parse_known_args(args, namespace)
 
 
+def _number(text: str) -> int:
+    if count(text) > _LARGEST_SETTING:
+        raise argparse.ArgumentTypeError(f"{text} is over the limit of {_LARGEST_SETTING:,}")
+    return int(text)
+
+
 def _natural(text: str) -> int:
     return 0 if text == "0" else count(text)
 
@@ -75,8 +82,8 @@ def _amount(text: str) -> float:
         number = float(text)
     except ValueError:
         number = math.nan
-    if not 0 <= number <= 1e6:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1,000,000")
+    if not 0 <= number <= _LARGEST_SETTING:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {_LARGEST_SETTING:,}")
     return number
 
 
@@ -160,9 +167,15 @@ def run(args: argparse.Namespace) -> int:
         args.saved_model,
     )
     with stoppable() as signals, _Display(training) as display:
+
+        def show(progress: Progress) -> None:
+            display.show(progress)
+            if signals:  # JAX's garbage-collection hook can swallow the interrupt itself
+                raise KeyboardInterrupt
+
         try:
             with open_workers(args.jobs, args.cluster, [compiler], display.say) as (workers, _):
-                trained = train(training, workers, display.say, display.show)
+                trained = train(training, workers, display.say, show)
         except KeyboardInterrupt:
             display.say("interrupted. The same command goes on from the last checkpoint, if there is one.")
             return 128 + signals[0]

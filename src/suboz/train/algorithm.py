@@ -46,6 +46,7 @@ class Algorithm(ABC, Generic[Options]):
     advisors: ClassVar[tuple[str, ...]] = ADVISORS
     steps: ClassVar[int]  # of a run that has neither --steps nor --budget
     evaluate_every: ClassVar[int] = 10
+    evaluates_start: ClassVar[bool] = True
 
     def __init__(self, bench: Bench, advisor: str, settings: Options, seed: int) -> None:
         self.bench, self.advisor, self.settings, self.seed = bench, advisor, settings, seed

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from suboz.advisors.allocation import NOT_DEFERRED
 from suboz.compiler.channel import INLINE, PRIORITY
 from suboz.errors import SubozError
 from suboz.train.algorithm import Algorithm, State, option
@@ -17,7 +18,7 @@ from suboz.train.gradients import Descent, log_probability, minibatches
 from suboz.train.network import Array, Layers, Network, forward, new_network, usual_features
 
 _BATCH = 256
-_PRIORITY_CLASS = 2**23  # the stand-in's priority is a size, plus this unless the range is deferred
+_MOST_UNITS, _MOST_LAYERS = 1024, 8
 _DEFERRAL, _PRIORITY_UNIT = 10.0, 2.0
 
 
@@ -28,13 +29,20 @@ class Settings:
     layers: int = option(1, "hidden layers")
     updates: int = option(1000, "gradient updates in a step")
     learning_rate: float = option(0.003, "of Adam")
-    weight_decay: float = option(0.0005, "keeps scores soft, so that later training can move them")
+    weight_decay: float = option(0.002, "keeps scores soft, so that later training can move them")
+
+    def __post_init__(self) -> None:
+        if self.hidden > _MOST_UNITS or self.layers > _MOST_LAYERS:
+            raise SubozError(
+                "that network is too large to answer a compiler",
+                fix=f"keep to {_MOST_LAYERS} layers of {_MOST_UNITS} units",
+            )
 
 
 class Cloning(Algorithm[Settings]):
     Settings = Settings
     steps = 3
-    evaluate_every = 3
+    evaluates_start = False  # random weights can inline so much that compiles crawl
 
     def start(self, warm: Network | None, random: np.random.Generator) -> State:
         if warm is None:
@@ -90,7 +98,7 @@ class Cloning(Algorithm[Settings]):
 
 def _priority_scores(replies: Array) -> Array:
     """Scores in the same order as the stand-in's priorities, and on a scale that a network can learn."""
-    is_early, size = np.divmod(replies, _PRIORITY_CLASS)
+    is_early, size = np.divmod(replies, NOT_DEFERRED)
     return np.asarray((np.log1p(size) + _DEFERRAL * (is_early - 1)) / _PRIORITY_UNIT)
 
 

@@ -140,7 +140,7 @@ def _scorer(network: Network, layout: Layout) -> Callable[[bytes], Array]:
         inputs = np.copysign(np.log1p(squashed, squashed), raw, squashed)
         for matrix, units in hidden:
             inputs = np.maximum(inputs.dot(matrix, units), zero, out=units)
-        return inputs.dot(last, scores)  # type: ignore[no-any-return]
+        return inputs.dot(last, scores)
 
     return score
 

@@ -85,9 +85,9 @@ def _saving_remarks(passes: str, path: str) -> list[str]:
     return ["-opt-record-file", path, "-opt-record-passes", passes]
 
 
-def play_plain(subject: Subject) -> Episode:
+def play_plain(subject: Subject, flags: Sequence[str] = ()) -> Episode:
     """With no advisor at all: the baseline."""
-    with Compilation(subject) as compilation:
+    with Compilation(subject, flags=flags) as compilation:
         return compilation.episode()
 
 

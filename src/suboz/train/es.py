@@ -19,12 +19,14 @@ from suboz.train.episode import play
 from suboz.train.gradients import Descent
 from suboz.train.network import Layers, Network
 
+_STEPS_AT_FULL_RATE = 15  # noise in the slope makes the weights wander, so steps shrink as they go on
+
 
 @dataclass(frozen=True)
 class Settings:
     pairs: int = option(12, "changes tried in a step, each both ways on one module")
-    noise: float = option(0.1, "standard deviation of the change to each weight")
-    learning_rate: float = option(0.3, "of gradient descent, in units of the noise")
+    noise: float = option(0.08, "standard deviation of the change to each weight")
+    learning_rate: float = option(0.3, "of the first step, in units of the noise; later steps are shorter")
     momentum: float = option(0.5, "of gradient descent")
 
 
@@ -66,7 +68,10 @@ class EvolutionStrategies(Algorithm[Settings]):
             """A loss whose gradient is the slope that the episodes measured."""
             return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, layers, slope))), {}
 
-        return Descent(optax.sgd(self.settings.learning_rate, self.settings.momentum), plane)
+        def rate(step: Any) -> Any:
+            return self.settings.learning_rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE)
+
+        return Descent(optax.sgd(rate, self.settings.momentum), plane)
 
 
 def _moved(network: Network, change: Layers, sign: int) -> Network:

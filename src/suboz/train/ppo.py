@@ -31,7 +31,7 @@ class Settings:
     )
     modules: int = option(8, "modules in a step")
     episodes: int = option(2, "of each module in a step; at least 2")
-    temperature: float = option(1.5, "of the sampled actions; higher explores more")
+    temperature: float = option(2.0, "of the sampled actions; higher explores more")
     updates: int = option(20, "gradient updates in a step")
     learning_rate: float = option(0.002, "of Adam")
     clip: float = option(0.3, "how far a step may move an action's probability, as a ratio")

@@ -25,6 +25,7 @@ from suboz.train.bench import SIZE, Bench
 from suboz.train.checkpoint import NAME, Checkpoint, Point, read_checkpoint, write_checkpoint
 from suboz.train.corpus import Corpus
 from suboz.train.episode import TIMEOUT
+from suboz.train.named import reads_facts
 from suboz.train.network import Network
 
 CURVE, EVENTS, POLICY, SAVED_MODEL = "curve.csv", "events", "policy", "saved_model"
@@ -127,9 +128,8 @@ class _Loop:
         while True:
             is_last = self._done() >= 1
             is_measured = bool(checkpoint.curve) and checkpoint.curve[-1].step == checkpoint.step
-            point = (
-                self._evaluate() if (is_last or checkpoint.step % every == 0) and not is_measured else None
-            )
+            is_due = checkpoint.step % every == 0 and (checkpoint.step or self._algorithm.evaluates_start)
+            point = self._evaluate() if (is_last or is_due) and not is_measured else None
             self._progress(Progress(checkpoint.step, checkpoint.seconds, self._done(), point))
             if is_last:
                 return
@@ -159,12 +159,11 @@ class _Loop:
         checkpoint.curve.append(point)
         self._events.add_scalar(f"held_out/{self._training.objective}", measure, point.step)
         self._events.add_scalar("held_out/saving_percent", 100 * saving, point.step)
+        rows = ("{},{},{},{:.10g},{:.5f}\n".format(*row) for row in checkpoint.curve)
+        write_atomically(
+            self._training.folder / CURVE, "".join([",".join(Point._fields), "\n", *rows]).encode()
+        )
         self._save()
-        rows = [
-            ",".join(Point._fields),
-            *("{},{},{},{:.10g},{:.5f}".format(*row) for row in checkpoint.curve),
-        ]
-        write_atomically(self._training.folder / CURVE, "\n".join([*rows, ""]).encode())
         return point
 
     def _save(self) -> None:
@@ -192,6 +191,11 @@ def _check(training: Training, kind: type[Algorithm[Any]]) -> None:
         raise SubozError(
             f"the run to start from trained the {training.warm.advisor} advisor, not {advisor}",
             fix=f"use --advisor {training.warm.advisor}, or drop --from",
+        )
+    if training.warm and reads_facts(training.warm) and training.algorithm != "imitation":
+        raise SubozError(
+            "the run to start from has --shipped, so its network reads more than LLVM's features",
+            fix="use imitation, or drop --from",
         )
     probe([training.compiler]).require(advisor, training.compiler)
 

@@ -38,7 +38,7 @@ class LinkedSizes:
         users: Counter[str] = Counter()
         for unit in image.units:
             roots = frozenset(key for key in plain[unit].by_key if key in needed)
-            used = frozenset(link([Image((0,), roots)], [plain[unit]]).pieces)
+            used = frozenset(link([Image((0,), roots)], [plain[unit]]).pieces.keys() & plain[unit].by_key)
             users.update(used)
             self._sharers[unit].append((users, used))
             self._alone[unit] = Image((0,), roots | self._alone[unit].roots, image.folding, image.exported)
@@ -51,6 +51,8 @@ class LinkedSizes:
         """
         shares: defaultdict[str, float] = defaultdict(float)
         for key, weight in sorted(link([self._alone[unit]], [pieces]).weights.items()):
+            if not weight:  # an alias, or defined elsewhere
+                continue
             others = min(users[key] - (key in used) for users, used in self._sharers[unit])
             shares[name_of(key)] += weight / (1 + others)
         return dict(shares)
