@@ -8,7 +8,7 @@ import sys
 import pytest
 from manual import DOCS, blocks, page, with_plain_names
 from policy_samples import always_inline, evict_first
-from projects import C_FILES, OUTPUT, entries_in, run, write_files
+from projects import C_FILES, CXX_FILES, OUTPUT, entries_in, run, write_files
 
 import suboz
 from suboz import read_columns
@@ -83,6 +83,16 @@ def test_evaluator_and_models(shell, tmp_path):
     assert written[:1] == json.loads(blocks("evaluator", "json")[0])
     shell("".join(blocks("models", "sh")))
     assert "tfl.QUANTIZE" in shell("suboz model show small")
+
+
+@pytest.mark.usefixtures("shipped_policy")
+def test_the_shipped_policy_and_its_switch(shell, tmp_path):
+    write_files(tmp_path, CXX_FILES)
+    objects = []
+    for line in [*blocks("policy", "sh")[0].splitlines(), "clang++ -Oz -c north.cpp"]:
+        shell(line)
+        objects.append((tmp_path / "north.o").read_bytes())
+    assert objects[0] != objects[1] == objects[2]
 
 
 def test_the_estimator(shell, tmp_path):
