@@ -6,6 +6,7 @@ from suboz.compiler.ir_dump import defined_name, dump_options, lines_with, place
 from suboz.compiler.process import Guard
 from suboz.shipped.options import FRAME_POINTER_FLAGS, gains_from_frame_pointer, options_for, target_of
 
+_SECONDS = 600  # past this the compiler counts as hung under our flags, and runs again plainly
 # The inliner learns each call's names from remarks. These flags would show them, or change their form.
 _SHOWS_REMARKS = (
     *("-R", "-fsave-optimization-record", "-foptimization-record", "--serialize-diag", "-serialize-diag"),
@@ -34,11 +35,11 @@ def compile_shipped(command: Compile, extra: list[str]) -> Applied | None:
         argv = command.with_flags([*flags, *(FRAME_POINTER_FLAGS if applied.has_frame_pointer else ())])
         del argv[: len(command.compiler) - 1]  # a wrapper might compile elsewhere, without our files
         if not _wants_inliner(command):
-            errors = None if guard.wait(guard.spawn(argv)) else guard.read("stderr")
+            errors = None if guard.wait(guard.spawn(argv, cpu_seconds=_SECONDS)) else guard.read("stderr")
             return _conclude(command, applied, errors, guard)
         from suboz.shipped.inliner import compiled_with_inliner
 
-        with compiled_with_inliner(argv, banner.clang_major, guard) as (applied.decisions, errors):
+        with compiled_with_inliner(argv, banner.clang_major, guard, _SECONDS) as (applied.decisions, errors):
             return _conclude(command, applied, errors, guard)
 
 

@@ -30,13 +30,13 @@ _LAST_CLANG_THAT_MISPLACES_DEFAULT = 20
 
 @contextmanager
 def compiled_with_inliner(
-    argv: list[str], clang_major: int, guard: Guard
+    argv: list[str], clang_major: int, guard: Guard, timeout: float
 ) -> Iterator[tuple[str, bytes | None]]:
     """Gives the replies, and what the user should see on standard error: None if it must run plainly."""
     is_misplaced = clang_major <= _LAST_CLANG_THAT_MISPLACES_DEFAULT  # a probe costs more than a compile
     default_feature = "callee_basic_block_count" if is_misplaced else "inlining_default"
     with Session(
-        lambda flags: [argv[0], *flags, *NAMING_REFUSALS, *argv[1:]], [INLINE], guard=guard
+        lambda flags: [argv[0], *flags, *NAMING_REFUSALS, *argv[1:]], [INLINE], guard=guard, timeout=timeout
     ) as session:
         try:
             replies = answer_refusals(

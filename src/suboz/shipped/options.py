@@ -21,7 +21,7 @@ _EVERYWHERE = (
 )
 OPTIONS = {
     X86_64: (*_EVERYWHERE, "-min-jump-table-entries=8", "-x86-br-merging-base-cost=-1"),
-    AARCH64: (*_EVERYWHERE, "-machine-outliner-reruns=2"),
+    AARCH64: _EVERYWHERE,
     CORTEX_M: (
         *_EVERYWHERE,
         "-replexitval=never",
