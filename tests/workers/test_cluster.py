@@ -64,6 +64,12 @@ def test_a_file_that_a_task_makes_comes_back(shared, call):
     assert call(tasks.look, {"files": [made]})[:2] == (str(worker.folder), b"HELLO")
 
 
+def test_large_files_and_results_get_through(shared, call, warnings):
+    (path := shared[0].private / "large").write_bytes(contents := bytes(range(256)) * 160_000)
+    assert call(tasks.look, {"files": [InputPath(path)]})[:2] == (str(shared[1].folder), contents)
+    assert warnings == []
+
+
 def test_compilers_and_folders_are_the_workers_own(shared, call, clang):
     cluster, worker = shared
     compiler, listing, banner = call(tasks.banner, CompilerPath(clang), AnyFolder(cluster.private))

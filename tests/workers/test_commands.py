@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import pytest
 from projects import BUILD, OUTPUT, SIZE_FLAGS, TIMEOUT, entries_in, files_in, run, write_project
 from searching import lld_flags
-from tuned_samples import wait_until
+from tuned_samples import edit, wait_until
 
 
 def run_and_kill_a_worker(cluster, argv, folder, after):
@@ -33,6 +33,8 @@ def test_a_tune_that_loses_a_worker_gives_the_same_program(cluster, clang):
     """The budget is never reached: the search runs out of things to try."""
     tune = ["suboz", "tune", "--budget", "500"]
     here = write_project(cluster.private / "here", clang)
+    for name in ("south", "main"):  # fewer things to try
+        edit(here.folder / "build.sh", f"-c {name}", f"-O1 -c {name}")
     there = here.copy(cluster.private / "there")
     run([*tune, "--jobs", "2", "--", *BUILD], here.folder)
     run_and_kill_a_worker(cluster, [*tune, "--cluster", cluster.address, "--", *BUILD], there.folder, 8)

@@ -1,11 +1,12 @@
 """One Dask worker, seen from the client: admitting it, sending each file once, and running a task on it."""
 
+import asyncio
 import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from concurrent.futures import BrokenExecutor, CancelledError
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import BrokenExecutor, CancelledError, wait
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -85,16 +86,20 @@ class Remote:
         finally:
             future.release()
 
-    def _wait(self, outcome: Callable[[float], Any]) -> Any:
-        """Dask would wait for ever for a worker that has left to come back."""
-        while not self.is_lost:
-            try:
-                return outcome(POLL_SECONDS)
-            except TimeoutError:
-                continue
-            except (BrokenExecutor, CancelledError, KilledWorker) as error:
-                raise WorkerLostError from error
-        raise WorkerLostError
+    def _wait(self, outcome: Callable[[], Awaitable[Any]]) -> Any:
+        """Dask would wait for ever for a worker that has left, and its timeouts cut transfers short."""
+
+        async def in_dasks_loop() -> Any:
+            return await outcome()
+
+        waiting = asyncio.run_coroutine_threadsafe(in_dasks_loop(), self._client.loop.asyncio_loop)
+        while not (self.is_lost or waiting.done()):
+            wait([waiting], POLL_SECONDS)
+        waiting.cancel()
+        try:
+            return waiting.result()
+        except (BrokenExecutor, CancelledError, KilledWorker) as error:
+            raise WorkerLostError from error
 
 
 def _digest(path: str) -> str:
