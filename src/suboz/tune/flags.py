@@ -8,7 +8,7 @@ from suboz.compiler.command import linker_flags, llvm_flags
 from suboz.compiler.process import Guard
 from suboz.compiler.response import join_response
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
-from suboz.tune.table import ALL_OPTIONS, ALLOCATIONS, ATTRIBUTES
+from suboz.tune.table import ALL_OPTIONS, ALLOCATIONS, ATTRIBUTES, ONE_PIPELINE
 
 OBJECT_NAME = "unit.o"
 _LAST_PASS = 2**31 - 1
@@ -17,6 +17,7 @@ _LONGEST_WORD = 100_000  # Linux refuses a word of 128 KiB
 # The inliner in LLVM's full-LTO pipeline cannot be advised. So it is told to refuse everything, and
 # the -Oz pipeline, whose inliner can be, runs on the whole program afterwards.
 _PIPELINES = {FULL_LTO: "forceattrs,lto<O2>,default<Oz>", THIN_LTO: "forceattrs,thinlto<O2>"}
+_ONE_PIPELINE = "forceattrs,globaldce,ipsccp,globalopt,cgscc(function-attrs,argpromotion),default<Oz>"
 
 
 def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool = False) -> list[str]:
@@ -24,7 +25,7 @@ def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool =
 
     An LTO link also leaves its machine code in the guard's folder, for `generated_objects`.
     """
-    options = [*options, *(text for name in entry.options if (text := ALL_OPTIONS[name].text)[0] == "-")]
+    options = [*options, *llvm_options(entry)]
     if rows := [f"{f},{ATTRIBUTES[name].text}\n" for f, name in entry.settings if name in ATTRIBUTES]:
         options.append("-forceattrs-csv-path=" + guard.write("settings.csv", "".join(rows).encode()))
     if entry.skips or log_passes:
@@ -33,11 +34,17 @@ def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool =
         flags = llvm_flags(*options)
     else:
         options += NEVER_INLINE * (entry.kind == FULL_LTO)
-        pipeline = f"--lto-newpm-passes={_PIPELINES[entry.kind]}"
+        is_short = entry.kind == FULL_LTO and ONE_PIPELINE in entry.options
+        pipeline = f"--lto-newpm-passes={_ONE_PIPELINE if is_short else _PIPELINES[entry.kind]}"
         flags = linker_flags(*llvm_flags(*options), pipeline, f"--lto-obj-path={guard.path(OBJECT_NAME)}")
     if max(map(len, flags), default=0) > _LONGEST_WORD:
         return ["@" + guard.write("flags.rsp", join_response(flags))]
     return flags
+
+
+def llvm_options(entry: Entry) -> list[str]:
+    """Those of its options that are LLVM's own. The others are for suboz to act on."""
+    return [text for name in entry.options if (text := ALL_OPTIONS[name].text).startswith("-")]
 
 
 def allocation_for(entry: Entry, guard: Guard) -> Allocation:

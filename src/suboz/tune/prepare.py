@@ -14,7 +14,10 @@ from suboz.tune.objects import Pieces, local_key, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, Entry
 from suboz.tune.program import run_link
 from suboz.tune.start import Shipped, Start, start_after_edit, start_from_plan, start_from_policy
+from suboz.tune.table import ONE_PIPELINE
 from suboz.tune.unit import (
+    OPTION,
+    Choices,
     Request,
     Trial,
     TrialError,
@@ -25,6 +28,7 @@ from suboz.tune.unit import (
     try_entry,
 )
 
+_LTO_START: Choices = {(OPTION, ONE_PIPELINE): ONE_PIPELINE}
 _BITCODE_MAGIC = b"BC\xc0\xde"
 # Our pipeline runs without the summary that control-flow integrity and devirtualisation work from.
 _NEEDS_LTO_SUMMARY = ("@llvm.type.test", "@llvm.public.type.test", "@llvm.type.checked.load")
@@ -71,7 +75,8 @@ def prepare(
             )
             size = run_link(unit.link, guard, {}, extra, unit.label).stored_size()
             plain = read_pieces(map(parse_binary, generated_objects(guard)), unit.index, is_lto=True)
-        first, optimised, optimised_functions = try_choices(request), "".join(texts), functions
+        first = try_choices(request._replace(choices=_LTO_START if unit.kind == FULL_LTO else {}))
+        optimised, optimised_functions = "".join(texts), functions
     addresses = set[str]().union(*map(read_addresses, texts))
     calls, tail_calls = call_graph(optimised_functions), read_tail_calls(optimised)
     prepared = Prepared(functions, addresses, calls, tail_calls, plain, first, size)

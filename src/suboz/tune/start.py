@@ -76,7 +76,7 @@ def start_after_edit(
         for key, name in named_choices(old).items()
         if key[0] == OPTION or (key[0] == SETTING and key[1] in functions)
     }
-    return _start(request, frozen(choices, inlining))
+    return _start(request, frozen(named_choices(inlining.entry) | choices, inlining))
 
 
 def _start(request: Request, choices: Choices) -> Start | None:

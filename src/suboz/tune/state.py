@@ -28,6 +28,7 @@ from suboz.tune.unit import (
     Unit,
     backend_choices,
     frozen,
+    named_choices,
     skipped_runs,
     try_choices,
 )
@@ -74,7 +75,10 @@ class State:
             pieces = [*plain[:index], self.trials[index].pieces, *plain[index + 1 :]]
             if self.safety.faults(pieces, [index], self.plain, link(images, pieces)):
                 del self.trials[index]
-        self.choices = {i: frozen(self.safety.limits[i].rules, trial) for i, trial in self.trials.items()}
+        self.choices = {
+            i: frozen(self.safety.limits[i].rules | named_choices(trial.entry), trial)
+            for i, trial in self.trials.items()
+        }
         self.pieces = [
             self.trials[i].pieces if i in self.trials else pieces for i, pieces in enumerate(plain)
         ]

@@ -118,6 +118,25 @@ PASS_OPTIONS = {
     "no-cmov-conversion": Choice("-x86-cmov-converter=false", 0.04, X86),
     "no-constant-hoisting": Choice("-disable-constant-hoisting", 0.1),
 }
+# These leave the optimiser alone, so they cannot change what is inlined or which symbols are needed.
+CODE_GENERATOR_OPTIONS = (
+    *("layout-for-size", "avoid-saved-registers", "drop-costly-lsr", "lsr-by-registers", "simple-lsr"),
+    *(
+        "schedule-for-registers",
+        "schedule-for-both",
+        "no-scheduling",
+        "no-late-scheduling",
+        "merge-short-tails",
+    ),
+    *(
+        "split-without-hoisting",
+        "split-for-size",
+        "no-branch-merging",
+        "no-sink-splitting",
+        "no-phi-splitting",
+    ),
+    *PASS_OPTIONS,
+)
 # For a whole file, and only with --experimental: passes that LLVM leaves off.
 EXPERIMENTAL = {
     "experimental-new-gvn": Choice("-enable-newgvn", 0.6),
@@ -144,7 +163,10 @@ ALLOCATIONS = {
 }
 # An entry with only this option keeps clang's own code, where the shipped policy would do worse.
 PLAIN = "plain"
-ALL_OPTIONS = OPTIONS | PASS_OPTIONS | EXPERIMENTAL | ALLOCATIONS | {PLAIN: Choice(PLAIN, 0)}
+# In full LTO, LLVM's LTO pipeline gives way to the few passes that ours lacks. The link is faster.
+ONE_PIPELINE = "one-pipeline"
+_MARKS = {name: Choice(name, 0) for name in (PLAIN, ONE_PIPELINE)}
+ALL_OPTIONS = OPTIONS | PASS_OPTIONS | EXPERIMENTAL | ALLOCATIONS | _MARKS
 
 # For one function.
 FRAME_POINTER, NO_TAIL_CALLS = "frame-pointer", "no-tail-calls"

@@ -19,6 +19,7 @@ from suboz.tune.result import Progress, Tuned
 from suboz.tune.resume import inherit
 from suboz.tune.search import Search
 from suboz.tune.store import PlanStore
+from suboz.tune.table import EXPERIMENTAL
 from suboz.workers import open_workers
 
 # Shares of the budget:
@@ -37,12 +38,8 @@ def tune(
     is_experimental: bool = False,
 ) -> Tuned:
     """KeyboardInterrupt ends it early: with the result so far, or by being raised if there is none yet."""
-    if is_experimental and check is None:
-        raise SubozError(
-            "--experimental tries passes that LLVM leaves off, which may miscompile",
-            fix='add a command that tests the build, as in --check "make test"',
-        )
     with machine_faults_explained(), PlanStore(plan, check is not None) as store, Guard() as scratch:
+        _require_check_if_experimental(is_experimental, store, check)
         old_plan = store.original or format_plan([], "")
         project, pace = record_project(command, Path(scratch.path("plain")), store.path.parent, old_plan)
         rebuild = Rebuild(command, check, store, Path(scratch.folder), sizes_on_disk(project))
@@ -70,6 +67,17 @@ def tune(
             except KeyboardInterrupt:
                 tuned.was_interrupted = True
         return tuned
+
+
+def _require_check_if_experimental(is_asked: bool, store: PlanStore, check: str | None) -> None:
+    entries = [*store.published.entries, *store.pending]
+    is_inherited = any(name in EXPERIMENTAL for entry in entries for name in entry.options)
+    if (is_asked or is_inherited) and check is None:
+        raise SubozError(
+            f"{'--experimental tries' if is_asked else 'the plan has'} passes that LLVM leaves off,"
+            " which may miscompile",
+            fix='add a command that tests the build, as in --check "make test"',
+        )
 
 
 def _starting_point(project: Project, baseline: Baseline, store: PlanStore) -> Tuned:

@@ -2,27 +2,44 @@
 
 from collections.abc import Iterator
 
+from suboz.shipped import options as shipped
 from suboz.tune.experiment import Experiment, Shift
-from suboz.tune.survey import Survey
-from suboz.tune.table import ALL_OPTIONS, EXPERIMENTAL, OPTIONS, PASS_OPTIONS
-from suboz.tune.unit import OPTION
+from suboz.tune.survey import Survey, UnitView
+from suboz.tune.table import AARCH64, ALL_OPTIONS, ARM, EXPERIMENTAL, OPTIONS, PASS_OPTIONS, X86, Choice
+from suboz.tune.unit import OPTION, Choices
 
-_UNDOING_PROMISE = 0.3
+_UNDOING_PROMISE = 0.3  # of the option's own
+_SET_PROMISE = 2.0  # percent
+_SHIPPED_TARGETS = {X86: shipped.X86_64, AARCH64: shipped.AARCH64, ARM: shipped.CORTEX_M}
 
 
 def propose(survey: Survey) -> Iterator[Experiment]:
-    for view in survey.views:
+    for view in [view for view in survey.views if view.live]:
         writes, code, index = frozenset(view.live), sum(view.live.values()), view.unit.index
-        given = " ".join(view.unit.flags)
         offered = OPTIONS if view.unit.can_skip_passes else OPTIONS | PASS_OPTIONS
         chosen = {name: ALL_OPTIONS[name] for name in view.trial.entry.options}  # any can be undone
-        for name, option in (offered | chosen | (EXPERIMENTAL if survey.is_experimental else {})).items():
-            is_usable = option.suits(view.family) and option.group.lstrip("-") in view.unit.llvm_options
-            if writes and is_usable and option.group not in given:
-                key = OPTION, option.group
-                undoes = view.choices.get(key) == name
-                change, expected = {key: None if undoes else name}, code * option.promise / 100
-                expected *= _UNDOING_PROMISE if undoes else 1
-                yield Experiment(
-                    (index, name), (name, undoes), {index: change}, writes, expected, Shift.USUALLY
-                )
+        usable = _usable(view, offered | chosen | (EXPERIMENTAL if survey.is_experimental else {}))
+        for name, option in usable.items():
+            undoes = name in chosen
+            changes: dict[int, Choices] = {index: {(OPTION, option.group): None if undoes else name}}
+            expected = code * option.promise / 100 * (_UNDOING_PROMISE if undoes else 1)
+            yield Experiment((index, name), (name, undoes), changes, writes, expected, Shift.USUALLY)
+        if chosen.keys().isdisjoint(usable) and (change := _shipped_set(view)):
+            expected = code * _SET_PROMISE / 100
+            yield Experiment((index, "set"), "set", {index: change}, writes, expected, Shift.USUALLY)
+
+
+def _usable(view: UnitView, options: dict[str, Choice]) -> dict[str, Choice]:
+    given, known = " ".join(view.unit.flags), view.unit.llvm_options
+    return {
+        name: option
+        for name, option in options.items()
+        if option.suits(view.family) and option.group.lstrip("-") in known and option.group not in given
+    }
+
+
+def _shipped_set(view: UnitView) -> Choices:
+    """The shipped policy's options all at once, for a unit that it leaves alone, such as an LTO link."""
+    texts = shipped.OPTIONS.get(_SHIPPED_TARGETS.get(view.family, ""), ())
+    usable = _usable(view, OPTIONS | PASS_OPTIONS)
+    return {(OPTION, option.group): name for name, option in usable.items() if option.text in texts}
