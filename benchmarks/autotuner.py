@@ -27,9 +27,10 @@ from suboz.compiler.host import Session
 from suboz.compiler.process import Guard
 from suboz.errors import SubozError
 from suboz.files import write_atomically
-from suboz.tune.baseline import record_project
+from suboz.tune.build import run_build
 from suboz.tune.flags import OBJECT_NAME
 from suboz.tune.program import Program, relink
+from suboz.tune.project import load_project
 from suboz.tune.result import Progress
 from suboz.tune.tuner import tune
 from suboz.tune.unit import Unit, as_llvm_decides
@@ -141,7 +142,9 @@ def time_to_reach(build: Build, size: int, budget: float) -> dict[str, Any]:
 def race(project: Project, clang: str, folder: Path) -> dict[str, Any]:
     build = Build(project, "host", clang, folder)
     with chdir(folder):
-        recorded, _ = record_project(build.command(LAUNCHER), folder / "recording", folder)
+        if run_build(build.command(LAUNCHER), folder / "recording"):
+            raise SystemExit(f"{project.name} does not build through suboz-cc")
+        recorded = load_project(folder / "recording", folder)
         rival = autotune(recorded.units, recorded.programs[0], build.plain.size)
         # It needs a build too, and is not charged for its links, since another might judge by the object.
         charged = build.plain.cost.seconds + rival.seconds - rival.linking_seconds

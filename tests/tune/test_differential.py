@@ -1,4 +1,5 @@
-"""Programs print the same under random choices from every lever as they do with plain clang.
+"""Programs print the same under random choices from every lever, and under the shipped policy, as they do
+with plain clang.
 
 SUBOZ_TEST_PROGRAMS sets how many Csmith programs to try on each target, and SUBOZ_TEST_SEED the first.
 No two targets get the same program. The summary says how many were compared.
@@ -19,16 +20,27 @@ from typing import NamedTuple
 
 import pytest
 from emulation import NODE, WASI, require_target
-from projects import run, write_files
+from projects import TIMEOUT, run, write_files
 
 from suboz.compiler.binary import read_binary
 from suboz.compiler.command import classify
 from suboz.compiler.passes import numbers_of
 from suboz.compiler.toolchain import cxx_driver
-from suboz.tune.plan import THIN_LTO, Entry
+from suboz.shipped.compile import compile_shipped
+from suboz.tune.plan import FULL_LTO, THIN_LTO, Entry
 from suboz.tune.project import load_project
 from suboz.tune.record import record
-from suboz.tune.table import ALL_OPTIONS, INLINE_ALWAYS, SETTINGS, SKIPPABLE, X86, family_of
+from suboz.tune.table import (
+    ALL_OPTIONS,
+    ALLOCATIONS,
+    ATTRIBUTES,
+    EXPERIMENTAL,
+    INLINE_ALWAYS,
+    ONE_PIPELINE,
+    SKIPPABLE,
+    X86,
+    family_of,
+)
 from suboz.tune.unit import SKIP, Request, UnsettledError, try_choices, try_entry
 
 
@@ -50,6 +62,7 @@ TARGETS = {
     "native": Target(()),
     "aarch64": emulated("qemu-aarch64", "aarch64-linux-gnu"),
     "thumb": emulated("qemu-arm", "arm-linux-gnueabihf", "-mthumb", "-march=armv7-a"),
+    "cortex-m": emulated("qemu-arm", "arm-linux-gnueabihf", "-mthumb", "-mcpu=cortex-m7"),
     "riscv": emulated("qemu-riscv64", "riscv64-linux-gnu"),
     "wasm": Target((WASI,), NODE, 0.3),
     "lto": Target(("-flto",)),
@@ -60,7 +73,7 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SUBOZ_TEST_PROGRAMS",
 CSMITH_HEADERS = Path("/usr/include/csmith")
 CSMITH = ("csmith", "--max-block-depth", "4", "--no-packed-struct", "--concise")
 MOST_QUESTIONS = 5000
-LONGEST_RUN = 60  # CPU seconds
+LONGEST_RUN = 5  # CPU seconds
 
 EXCEPTIONS = """
 #include <coroutine>
@@ -115,7 +128,7 @@ int main() {
 
 
 def random_entry(unit, functions, chance, share):
-    """Inlining, options and settings, none of which needs a compile to be drawn."""
+    """Inlining, options, settings and register allocation, none of which needs a compile to be drawn."""
     family, entry = family_of(unit.target), Entry(unit.kind, unit.key)
 
     def some(table, share):
@@ -123,10 +136,16 @@ def random_entry(unit, functions, chance, share):
         return sorted(drawn.values())
 
     known = {name: c for name, c in ALL_OPTIONS.items() if c.group.lstrip("-") in unit.llvm_options}
-    entry.options = some(known, share)
-    settings = {name: c for name, c in SETTINGS.items() if name != INLINE_ALWAYS or unit.kind == THIN_LTO}
+    entry.options = some({name: c for name, c in known.items() if name not in EXPERIMENTAL}, share)
+    if unit.kind == FULL_LTO and chance.random() < 0.8:  # older plans lack it
+        entry.options.append(ONE_PIPELINE)
+    settings = {name: c for name, c in ATTRIBUTES.items() if name != INLINE_ALWAYS or unit.kind == THIN_LTO}
     for function in sorted(functions):
         entry.settings += [(function, name) for name in some(settings, 0.4 if family == X86 else share)]
+    styles = [name for name, style in ALLOCATIONS.items() if style.suits(family)]
+    if styles and unit.kind != THIN_LTO and chance.random() < 2 / 3:
+        entry.options.append(chance.choice(styles))
+        entry.settings += [(function, chance.choice(styles)) for function in sorted(functions)]
     eagerness = chance.choice([0.1, 0.5, 0.9])
     entry.decisions = "".join(chance.choices("01", [1 - eagerness, eagerness], k=MOST_QUESTIONS))
     return entry
@@ -155,13 +174,17 @@ def output_of(target, seconds):
     done = subprocess.run(
         [*target.emulator, "./program"],
         capture_output=True,
+        timeout=TIMEOUT,
         preexec_fn=lambda: signal.setitimer(signal.ITIMER_PROF, seconds),
     )
     return done.returncode, done.stdout
 
 
-def compare(compiler, source, flags, target, seed, patience):
-    """Build and run `source`, in the current folder, plainly and then under random choices."""
+def compare(compiler, source, flags, target, seed, patience, tries_policy):
+    """Build and run `source`, in the current folder, plainly and then under random choices.
+
+    Returns whether it was also run as the shipped policy compiles it.
+    """
     folder, is_lto = Path.cwd(), any(flag.startswith("-flto") for flag in target.flags)
     compile_command = [compiler, *target.flags, *flags, "-Oz", "-w", "-c", source, "-o", "program.o"]
     link = [compiler, *target.link_flags, "-Oz", "-w", "program.o", "-o", "program"]
@@ -183,7 +206,13 @@ def compare(compiler, source, flags, target, seed, patience):
     Path("program" if is_lto else "program.o").write_bytes(trial.output)
     if not is_lto:
         run(linker_command(*link), folder)
-    assert output_of(target, LONGEST_RUN) == expected
+    assert output_of(target, LONGEST_RUN) == expected, "under random choices"
+
+    if is_lto or not tries_policy or not compile_shipped(classify(compile_command), []):
+        return False
+    run(linker_command(*link), folder)
+    assert output_of(target, LONGEST_RUN) == expected, "under the shipped policy"
+    return True
 
 
 @pytest.fixture
@@ -197,11 +226,13 @@ def target(name, clang, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_csmith_programs(clang, tmp_path, name, target, seed, record_property):
+    tries_policy = seed % 3 == 1  # it has far fewer ways to compile a program
     seed = seed * len(TARGETS) + list(TARGETS).index(name)
     run([*CSMITH, "--seed", str(seed), "-o", "random.c"], tmp_path)
     # Some never end, and C11 lets a compiler delete such a loop or not, as it pleases.
     flags = [f"-I{CSMITH_HEADERS}", "-fno-finite-loops"]
-    compare(clang, "random.c", flags, target, seed, target.patience)
+    if compare(clang, "random.c", flags, target, seed, target.patience, tries_policy):
+        record_property("policy", name)
     record_property("compared", name)
 
 
@@ -210,4 +241,4 @@ def test_csmith_programs(clang, tmp_path, name, target, seed, record_property):
 @pytest.mark.parametrize("seed", SEEDS[: 1 + len(SEEDS) // 100])
 def test_exceptions_and_coroutines(clang, tmp_path, target, seed):
     write_files(tmp_path, {"throwing.cpp": EXCEPTIONS})
-    compare(cxx_driver(clang), "throwing.cpp", ["-std=c++20"], target, seed, LONGEST_RUN)
+    compare(cxx_driver(clang), "throwing.cpp", ["-std=c++20"], target, seed, LONGEST_RUN, seed == FIRST_SEED)

@@ -9,8 +9,6 @@ from zlib import crc32
 
 from suboz.compiler.binary import Binary
 from suboz.compiler.elf import code_digest
-from suboz.compiler.ir_dump import DUMP_OPTION as DUMP_OPTION
-from suboz.compiler.ir_dump import dump_options as dump_options
 from suboz.compiler.ir_dump import placed_functions, read_dump
 from suboz.compiler.process import Guard
 
@@ -24,7 +22,7 @@ def code_part(checksum: str) -> str:
 
 
 def checksum(objects: list[Binary], guard: Guard) -> str:
-    """Of a compile that ran in `guard`. It has the second part if that had the `dump_options`."""
+    """Of a compile that ran in `guard`. It has the second part if that had the `ir_dump.dump_options`."""
     dump = read_dump(guard)
     if dump is None:
         return code_digest(objects)
