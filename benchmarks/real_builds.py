@@ -35,6 +35,8 @@ def measure(row: dict[str, str], folder: Path, budget: str) -> list[int]:
     shell(
         ["suboz", "tune", "--budget", budget, "--check", row["test"], "--", "sh", "-c", row["build"]], folder
     )
+    if not (folder / "suboz.plan").exists():
+        raise SystemExit(f"the tune of {folder.name} wrote no plan; raise --budget")
     return [*sizes, build_and_test(row, folder)]
 
 
@@ -58,7 +60,7 @@ def main() -> None:
             folder = shutil.copytree(project.tree, Path(scratch, project.name), symlinks=True)
             plain, *others = measure(rows[project.name], folder, args.budget)
         cells = [f"{size:,} ({size / plain - 1:+.1%})" for size in others]
-        print("", project.name, rows[project.name]["system"], f"{plain:,}", *cells, "", sep=" | ", flush=True)
+        print("|", " | ".join([project.name, rows[project.name]["system"], f"{plain:,}", *cells]), "|")
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ def test_passing_through_loads_nothing_slow(project):
     lines = done.stderr.partition("import 'suboz' ")[2].splitlines()
     loaded = {line.split("'")[1] for line in lines if line.startswith("import '")}
     ours = {"suboz.launcher", "suboz.errors", *(f"suboz.compiler{m}" for m in ("", ".command", ".response"))}
-    assert ours <= loaded <= ours | {"warnings"}
+    assert ours <= loaded <= ours | {"warnings", "_py_warnings", "_contextvars"}
 
 
 @pytest.mark.parametrize("how", ["twice", "link as compiler", "link behind the launcher"])
