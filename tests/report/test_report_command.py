@@ -175,7 +175,7 @@ def test_a_chain_adds_up_the_frames_that_clang_reports(tmp_path, clang, sections
     assert [row["name"] for row in found["chains"]] == ["main", "walk", "leaf"]
     assert found["chains"][0]["path"][:2] == ["walk", "leaf"]
     assert list(found["deepest_chain"].values()) == depths
-    assert "main > walk > leaf" in report(tmp_path, "old", "new").stdout
+    assert "main -> walk -> leaf" in report(tmp_path, "old", "new").stdout
 
 
 def test_an_archive_counts_as_its_members(builds, tmp_path):

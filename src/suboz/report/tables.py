@@ -39,7 +39,7 @@ def tables(report: Report, most: int) -> list[Table]:
     stale = [(f"{row.name} ({row.reason})", row.saved) for row in report.stale]
     frames = [(row.name, row.before, row.after, -row.saved) for row in report.stack or []]
     chains = [
-        (" > ".join([row.name, *row.path]), row.before, row.after, row.after - row.before)
+        (" -> ".join([row.name, *row.path]), row.before, row.after, row.after - row.before)
         for row in (report.chains or [])[:most]
     ]
     found = [
