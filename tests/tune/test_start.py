@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pytest
 from crowded import CROWDED
-from projects import BUILD, CXX_FILES, OUTPUT, SIZE_FLAGS, entries_in, run_tune, write_project
+from projects import BUILD, CXX_FILES, OUTPUT, SIZE_FLAGS, entries_in, run, run_tune, write_project
 from searching import lld_flags, state_of
 from tuned_samples import edit
 
 from suboz.compiler.command import classify
+from suboz.compiler.elf import code_digest, read_elf
 from suboz.shipped.options import OPTIONS as SHIPPED_OPTIONS
 from suboz.tune.levers import options
-from suboz.tune.plan import FULL_LTO, Entry, format_plan, key_of, load_plan
+from suboz.tune.plan import COMPILE, FULL_LTO, Entry, format_plan, key_of, load_plan
 from suboz.tune.table import ALL_OPTIONS, CODE_GENERATOR_OPTIONS, EXPERIMENTAL, PLAIN, USUAL_ALLOCATION
 
 NO_TIME = 0.001
@@ -105,3 +106,15 @@ def test_experimental_passes_need_a_check_even_to_go_on(clang, tmp_path):
     project.plan.write_text("suboz plan 1\ncompile 0-0 north.c\n  code 0\n  option experimental-gvn-sink\n")
     assert "--check" in run_tune(tmp_path).stderr and load_plan(str(project.plan)).entries
     assert run_tune(tmp_path, BUILD, "--experimental", "--check", "./program", budget=1).returncode == 0
+
+
+def test_an_option_that_miscompiles_is_not_replayed_even_if_the_checksum_matches(clang, tmp_path):
+    (tmp_path / "a.c").write_text("int next(int x) { return x + 1; }\n")
+    argv = [clang, "--target=thumbv7em-none-eabi", "-Oz", "-c", "a.c"]
+    run(argv, tmp_path)
+    entry = Entry(COMPILE, key_of(classify(argv, str(tmp_path)), str(tmp_path)))
+    entry.code = code_digest([read_elf(str(tmp_path / "a.o"))])
+    for option, is_refused in (("no-pre", False), ("outline-again", True)):
+        entry.options = [option]
+        (tmp_path / "suboz.plan").write_bytes(format_plan([entry], "clang"))
+        assert ("not tuned" in run(["suboz-cc", *argv], tmp_path).stderr) == is_refused

@@ -6,12 +6,11 @@ budget does not reach.
 
 import os
 
-from suboz.compiler.banner import read_banner
 from suboz.compiler.command import Compile, classify
 from suboz.compiler.process import Guard
 from suboz.shipped.compile import compile_shipped
 from suboz.tune.plan import read_plan
-from suboz.tune.replay import replay
+from suboz.tune.replay import replay, target_of
 from suboz.tune.table import lacks_system
 
 SHIPPED, PLANNED, FRAMES = "shipped", "planned", "frames"  # fields of a note, and suffixes of objects
@@ -33,8 +32,7 @@ def keep_alternatives(command: Compile, key: str, base: str, old_plan: str) -> d
         if replay(private(PLANNED), entry, _FRAME_SIZES) is not None:
             note[PLANNED] = entry.code
             break
-    target = command.given_target or read_banner(command.compiler[-1]).target
-    if note and lacks_system(target, command.words):  # their use of the stack is held against clang's own
+    if note and lacks_system(target_of(command), command.words):  # to hold their stack against clang's own
         with Guard() as guard:
             note[FRAMES] = not guard.wait(guard.spawn(command.private_argv(f"{base}.{FRAMES}", _FRAME_SIZES)))
     return note

@@ -1,6 +1,7 @@
 """Confirming the search's state with the user's own flags and the real links."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -52,6 +53,7 @@ class Confirmer:
         self.unsearched: Mapping[int, Built] = {}  # what becomes of the units that the search leaves alone
         self._state, self._programs, self.library = state, programs, library
         self._plain_objects = {u.index: Path(u.plain_object).read_bytes() for u in state.units if not u.link}
+        self._measuring_seconds = 0.0
         self._plain_codes: dict[int, str] = {}
         self._realised: dict[int, Built] = {}
         sizes = {
@@ -87,6 +89,7 @@ class Confirmer:
     def measure(self, built: Mapping[int, Built]) -> Confirmed:
         """The build in which these units are tuned and the others plain. Raises LinkError."""
         state, sizes, objects = self._state, dict(self.plain.sizes), self.objects(built)
+        began = time.time()
         for program in self._programs:
             if not built.keys().isdisjoint(program.units):
                 image = (
@@ -108,7 +111,16 @@ class Confirmer:
                 entry = copy(built[index].as_given.entry)
             entry.label, entry.saves = state.units[index].label, round(before[index] - after[index])
             entries.append(entry)
+        self._measuring_seconds = max(self._measuring_seconds, time.time() - began)
         return Confirmed(entries, sizes, linked, built)
+
+    def most_seconds(self, workers: int) -> float:
+        """How long `confirm` may take."""
+        state = self._state
+        costs = [
+            state.cost(i, Shift.SELDOM, keep=True) for i in state.trials if not state.units[i].has_sections
+        ]
+        return self._measuring_seconds + max([sum(costs) / workers, *costs])
 
     def _build(self) -> dict[int, Built]:
         state, futures, built = self._state, {}, {}

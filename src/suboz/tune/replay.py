@@ -13,7 +13,7 @@ from suboz.compiler.process import Guard
 from suboz.tune.checksum import checksum, covers_sections
 from suboz.tune.flags import allocation_for, flags_for, generated_objects, llvm_options
 from suboz.tune.plan import COMPILE, THIN_LTO, Entry
-from suboz.tune.table import ALLOCATIONS, CODE_GENERATOR_OPTIONS, PLAIN, lacks_system
+from suboz.tune.table import ALLOCATIONS, CODE_GENERATOR_OPTIONS, PLAIN, family_of, is_withdrawn, lacks_system
 
 # Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.
 COMPILE_CPU_SECONDS, _LINK_CPU_SECONDS = 60, 600
@@ -23,6 +23,8 @@ _NOISE = b"Function in CSV file at line "
 
 def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, bytes] | None:
     """Run `command` as `entry` says. Return its output and errors, or None if it must run again plainly."""
+    if is_withdrawn(entry.options, family_of(target_of(command))):
+        return None
     cpu_seconds = COMPILE_CPU_SECONDS if entry.kind == COMPILE else _LINK_CPU_SECONDS
     cpu_seconds += (len(entry.decisions) + len(entry.settings)) // 10
     with Guard(unfinished=(command.output,)) as guard, allocation_for(entry, guard) as allocation:
@@ -45,8 +47,7 @@ def salvage(command: Command, stale: Entry, extra: list[str]) -> tuple[bytes, by
     entry = Entry(stale.kind, stale.key)
     entry.options = [name for name in stale.options if name in CODE_GENERATOR_OPTIONS or name in ALLOCATIONS]
     entry.settings = stale.settings
-    target = command.given_target or read_banner(command.compiler[-1]).target
-    if not entry.options or lacks_system(target, command.words):
+    if not entry.options or lacks_system(target_of(command), command.words):
         return None
     with Guard(unfinished=(command.output,)) as guard, allocation_for(entry, guard) as allocation:
         flags = linker_flags(*llvm_flags(*allocation.options, *llvm_options(entry)))
@@ -54,6 +55,10 @@ def salvage(command: Command, stale: Entry, extra: list[str]) -> tuple[bytes, by
         if printed is None:
             guard.abandon()
         return printed
+
+
+def target_of(command: Command) -> str:
+    return command.given_target or read_banner(command.compiler[-1]).target
 
 
 def _run(command: Command, flags: list[str], guard: Guard, cpu_seconds: int) -> tuple[bytes, bytes] | None:

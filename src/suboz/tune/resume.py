@@ -10,7 +10,7 @@ from suboz.tune.confirm import Built
 from suboz.tune.plan import Entry, written_label
 from suboz.tune.prepare import Prepared, prepare
 from suboz.tune.start import Shipped
-from suboz.tune.table import ALL_OPTIONS, PLAIN, family_of
+from suboz.tune.table import PLAIN, family_of, is_withdrawn
 from suboz.tune.unit import Request, Trial, TrialError, Unit, try_choices, try_entry
 from suboz.workers import client_time
 
@@ -30,17 +30,13 @@ def inherit(units: Sequence[Unit], published: Sequence[Entry], pending: Sequence
     by_label = {(entry.kind, entry.label): entry for entry in [*published, *pending]}
     found, unchecked = [], set(pending)
     for unit in units:
-        label, same_key = written_label(unit.label), by_key.get(unit.key, [])
-        same_key = [entry for entry in same_key if _is_offered(entry, unit)]
+        label, family = written_label(unit.label), family_of(unit.target)
+        same_key = [entry for entry in by_key.get(unit.key, ()) if not is_withdrawn(entry.options, family)]
         start = by_both.get((unit.key, label)) or next(iter(same_key), by_label.get((unit.kind, label)))
-        start = start if start and _is_offered(start, unit) and PLAIN not in start.options else None
+        if start and (is_withdrawn(start.options, family) or PLAIN in start.options):
+            start = None
         found.append(Inherited(same_key, start, start in unchecked and start.key == unit.key))
     return found
-
-
-def _is_offered(entry: Entry, unit: Unit) -> bool:
-    """An option that turns out to be unsafe is withdrawn from a target, and a tune then drops its entries."""
-    return all(ALL_OPTIONS[name].suits(family_of(unit.target)) for name in entry.options)
 
 
 def prepare_and_replay(

@@ -30,6 +30,11 @@ def family_of(triple: str) -> str:
     return next((family for family, starts in _FAMILIES.items() if triple.startswith(starts)), "")
 
 
+def is_withdrawn(options: list[str], family: str) -> bool:
+    """Whether one of these options is known to miscompile for the target, so that no plan may use it."""
+    return family == ARM and "outline-again" in options
+
+
 def lacks_system(triple: str, flags: "tuple[str, ...] | list[str]") -> bool:
     """Bare metal. WebAssembly counts too: its stack is small, and can overflow into data unnoticed."""
     parts = triple.split("-")[1:]
@@ -86,7 +91,7 @@ OPTIONS = {
     "no-global-copy-joining": Choice("-join-globalcopies=false", 0.03),
     "reverse-local-assignment": Choice("-greedy-reverse-local-assignment", 0.02),
     "few-selects": Choice("-two-entry-phi-node-folding-threshold=2", 0.02),
-    "outline-again": Choice("-machine-outliner-reruns=2", 0.5, AARCH64, RISCV),  # it miscompiles for Arm
+    "outline-again": Choice("-machine-outliner-reruns=2", 0.5, AARCH64, RISCV),
     "outline-more-choosily": Choice("-outliner-benefit-threshold=3", 0.2, ARM, AARCH64, RISCV),
     "outline-inline-functions": Choice("-enable-linkonceodr-outlining", 0.1, ARM, AARCH64, RISCV),
     "no-scheduling": Choice("-enable-misched=false", 0.3, ARM, AARCH64, RISCV),

@@ -26,6 +26,11 @@ from suboz.workers import open_workers
 _PREPARING_SHARE = 0.4  # files not started by then are left for the next run
 _CONFIRMING_SHARE = 0.05
 
+_CONFIRMING_MARGIN = 1.5
+_WORTH_SAVING_AT_ONCE = (
+    0.995  # of the size to beat; a start from the shipped policy differs from it by a hair
+)
+
 
 def tune(
     command: Sequence[str],
@@ -57,6 +62,10 @@ def tune(
             try:
                 _resume(baseline, tuned.best)
                 search = Search(baseline.state, workers, deadline, is_experimental)
+                if baseline.confirmer.shipped and not store.published.entries:
+                    search.gains["shipped policy"] = max(
+                        baseline.state.plain.size - baseline.state.linked.size, 0
+                    )
                 _search(tuned, baseline, store, search, started, report)
             except KeyboardInterrupt:
                 tuned.was_interrupted = True
@@ -124,7 +133,9 @@ def _search(
     report: Callable[[Progress], None],
 ) -> None:
     state, deadline = baseline.state, search.deadline
-    confirming, confirmed_at, confirmed_state = 0.0, 0.0, state.plain if state.trials else state.linked
+    confirming, confirmed_at = 0.0, 0.0
+    is_ahead = state.linked.size < tuned.best.linked.size * _WORTH_SAVING_AT_ONCE
+    confirmed_state = state.plain if is_ahead or store.pending else state.linked
 
     def checkpoint() -> bool:
         """Confirm the state and save it if it is the best. False if the real tools refuse it."""
@@ -143,7 +154,7 @@ def _search(
                 store.save_progress(_plan_text(replace(tuned, best=confirmed, curve=curve), store))
                 tuned.best, tuned.curve, tuned.plan = confirmed, curve, store.progress
             confirming, confirmed_at = time.time() - began, time.time()
-            search.deadline = deadline - 1.5 * confirming
+        search.deadline = deadline - _CONFIRMING_MARGIN * baseline.confirmer.most_seconds(search.workers)
         report(Progress("search", deadline, tuned.plain.size, tuned.plain.size - tuned.best.size))
         return True
 
