@@ -25,7 +25,7 @@ PROJECTS = {
     CORTEX_M: "box2d pugixml tinyobjloader zlib lwip oniguruma vorbis",
 }
 HELD_OUT = ("taglib", "glslang")
-STEPS = 36
+STEPS = 12
 
 
 def main() -> None:
