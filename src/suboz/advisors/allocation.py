@@ -5,7 +5,7 @@ on which values get the registers that have short encodings. No style suits all 
 one for each. Plans rely on these rules, so a released style never changes.
 """
 
-from math import log2, sqrt
+from math import inf, isnan, log2, sqrt
 from struct import Struct
 
 from suboz.compiler.channel import EVICT, PRIORITY
@@ -25,6 +25,7 @@ STAGE_SPLIT = 2
 NOT_DEFERRED = 2**23  # ranges that wait to be split go last; this keeps every sum exact in float32
 _SIZE_BIAS = 400  # LLVM's weight is the uses divided by the size plus this
 _HEAVIEST = 1e6  # a range that cannot be spilled has an infinite weight
+_USES, _DENSITY, _SPEED = "uses", "uses for its size", "LLVM's own spill weight"
 _ROWS = ("nr_defs_and_uses", "liverange_size", "nr_urgent", "nr_broken_hints", "use_def_density")
 _RANGE, _PRIORITY, _COLUMN = Struct("=qqf"), Struct("=f"), Struct("=q")
 # LLVM has room for 32 registers in a class, and overruns it if there are more.
@@ -32,24 +33,24 @@ _MORE_REGISTERS = ("apx", "egpr", "=native", "=diamondrapids", "=novalake")
 
 
 class Style:
-    """A range evicts others that are worth less than `margin` times itself. The worth is the number of uses,
-    divided by the size if `by_density`."""
+    """A range evicts others whose `worth` is less than `margin` times its own."""
 
-    __slots__ = ("by_density", "margin", "order")
+    __slots__ = ("margin", "order", "worth")
 
-    def __init__(self, order: "Order", margin: float, by_density: bool = False) -> None:
-        self.order, self.margin, self.by_density = order, margin, by_density
+    def __init__(self, order: "Order", margin: float, worth: str = _USES) -> None:
+        self.order, self.margin, self.worth = order, margin, worth
 
 
 STYLES = {
-    "balanced": Style(lambda size, uses, _: uses * sqrt(size), 0.75, by_density=True),
+    "balanced": Style(lambda size, uses, _: uses * sqrt(size), 0.75, _DENSITY),
     "backwards": Style(lambda size, uses, number: number, 1),
-    "longest": Style(lambda size, uses, _: size, 0.75, by_density=True),
+    "longest": Style(lambda size, uses, _: size, 0.75, _DENSITY),
     "busiest": Style(lambda size, uses, _: log2(1 + uses) * 2, 0),
     "forwards": Style(lambda size, uses, _: 0, 1),
     "densest": Style(lambda size, uses, _: uses / (size + _SIZE_BIAS) * 1e5, 0),
     "by-uses": Style(lambda size, uses, _: uses * 20, 1),
     "greedy": Style(lambda size, uses, _: size, 1),
+    "fast": Style(lambda size, uses, _: size, 1, _SPEED),  # the nearest to LLVM's own
 }
 
 
@@ -99,8 +100,11 @@ def evicting(style: Style, fields: "Fields") -> "Answerer":
         view = memoryview(question)
         mask, is_hint = (view[fields[name]].cast("q") for name in ("mask", "is_hint"))
         uses, sizes, urgent, broken_hints, weights = (view[fields[row]].cast("f").tolist() for row in _ROWS)
-        worths = [n / (size + 0.5) for n, size in zip(uses, sizes, strict=True)] if style.by_density else uses
-        must_evict = not mask[EVICT_NOTHING] or weights[EVICT_NOTHING] != weights[EVICT_NOTHING]  # NaN
+        if style.worth == _DENSITY:
+            worths = [count / (size + 0.5) for count, size in zip(uses, sizes, strict=True)]
+        else:  # an infinite weight arrives as NaN
+            worths = uses if style.worth == _USES else [inf if isnan(w) else w for w in weights]
+        must_evict = not mask[EVICT_NOTHING] or isnan(weights[EVICT_NOTHING])
         limit = worths[EVICT_NOTHING] * style.margin
         costs = [
             (urgent[column], broken_hints[column], -is_hint[column], worths[column], column)

@@ -13,6 +13,7 @@ from suboz.tune.flags import OBJECT_NAME, generated_objects
 from suboz.tune.objects import Pieces, local_key, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, Entry
 from suboz.tune.program import run_link
+from suboz.tune.speed import dispatchers
 from suboz.tune.start import Shipped, Start, start_after_edit, start_from_plan, start_from_policy
 from suboz.tune.table import ONE_PIPELINE
 from suboz.tune.unit import (
@@ -43,6 +44,7 @@ class Prepared:
     plain: Pieces
     first: Trial  # with LLVM's own decisions; in full LTO, nearly so
     plain_image_size: int  # of an LTO link
+    dispatchers: set[str]
     resumed: Start | None = None
 
     @property
@@ -79,12 +81,12 @@ def prepare(
         optimised, optimised_functions = "".join(texts), functions
     addresses = set[str]().union(*map(read_addresses, texts))
     calls, tail_calls = call_graph(optimised_functions), read_tail_calls(optimised)
-    prepared = Prepared(functions, addresses, calls, tail_calls, plain, first, size)
+    prepared = Prepared(functions, addresses, calls, tail_calls, plain, first, size, dispatchers(optimised))
     prepared.resumed = start_from_plan(request, old) if old else None
     if not prepared.resumed:
         if shipped and (shipped.decisions or not old):
             callers = [name for name, callees in calls.items() if callees]
-            prepared.resumed = start_from_policy(request, shipped, first, callers)
+            prepared.resumed = start_from_policy(request, shipped, first, callers, prepared.dispatchers)
         if old:
             inlining = prepared.resumed.trial if prepared.resumed else first
             prepared.resumed = start_after_edit(request, old, inlining, functions) or prepared.resumed

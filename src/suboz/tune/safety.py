@@ -153,7 +153,7 @@ def _limits(unit: Unit, prepared: Prepared, loops: set[str]) -> Limits:
     allows_frame_pointer &= not any(f.uses_frame_register or f.has_frame_pointer for f in functions.values())
     return Limits(
         reachable(placed | flattened, absorbed.__getitem__) | hot,
-        placed | fragile | {UNNAMED},
+        placed | fragile | prepared.dispatchers | {UNNAMED},
         placed | hot,
         rules,
         allows_frame_pointer,

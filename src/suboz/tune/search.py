@@ -126,6 +126,7 @@ class Search:
         effects: dict[Experiment, dict[str, float]] = {}
         for outcome in state.compile(planned.batches, self.deadline - closing):
             score(outcome.experiments, before, outcome.linked, outcome.faults)
+            settings.charge_for_run_time(outcome.experiments, before, outcome.linked)
             for experiment in outcome.experiments:
                 if not outcome.failed.isdisjoint(experiment.changes):
                     self.history.failures[experiment.name] += 1
@@ -190,8 +191,8 @@ def _compatible(winners: list[Experiment]) -> list[Experiment]:
     copied, rewritten = set[str](), set[str]()
     for experiment in winners:
         keys = {(unit, key) for unit, change in experiment.changes.items() for key in change}
-        if experiment.kind in ALLOCATIONS:  # each may also attach the advisors, all in the same way
-            keys = {(unit, key) for unit, key in keys if key[0] == SETTING}
+        if experiment.kind in ALLOCATIONS:  # there is one for each function, and the rest of them agrees
+            keys = set()
         elif experiment.reads:  # their settings only ever add frame pointers
             keys = {(unit, key) for unit, key in keys if key[0] != SETTING}
             if not (copied.isdisjoint(experiment.writes) and rewritten.isdisjoint(experiment.reads)):

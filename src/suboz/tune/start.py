@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from suboz.compiler.passes import numbers_of
 from suboz.tune.plan import Entry, is_plain_name
-from suboz.tune.table import ALL_OPTIONS, FRAME_POINTER
+from suboz.tune.table import ALL_OPTIONS, ALLOCATIONS, FAST_ALLOCATION, FRAME_POINTER
 from suboz.tune.unit import (
     OPTION,
     SETTING,
@@ -51,13 +51,16 @@ def start_from_plan(request: Request, old: Entry) -> Start | None:
 
 
 def start_from_policy(
-    request: Request, shipped: Shipped, plain: Trial, callers: Collection[str]
+    request: Request, shipped: Shipped, plain: Trial, callers: Collection[str], dispatchers: Collection[str]
 ) -> Start | None:
     """`callers` are the functions that still make calls after LLVM's own inlining."""
     entry = Entry(request.unit.kind, request.unit.key, request.unit.label)
     entry.options = sorted(_NAMES[text] for text in shipped.options if text in _NAMES)
     if shipped.has_frame_pointer:
-        entry.settings = [(name, FRAME_POINTER) for name in sorted(callers) if is_plain_name(name)]
+        entry.settings += [(name, FRAME_POINTER) for name in callers if name not in dispatchers]
+    if not ALLOCATIONS.keys().isdisjoint(entry.options):
+        entry.settings += [(name, FAST_ALLOCATION) for name in dispatchers]
+    entry.settings = sorted(setting for setting in entry.settings if is_plain_name(setting[0]))
     if shipped.decisions is None:
         return _start(request, frozen(named_choices(entry), plain))
     entry.decisions = shipped.decisions

@@ -57,7 +57,13 @@ class UnitView:
     def is_adjustable(self, name: str, keeps_calls: bool = False) -> bool:
         """Whether the function may have a setting or skip of its own: one that `keeps_calls`, or any."""
         barred = self.limits.untouchable if keeps_calls else self.limits.fixed_callers
-        return name in self.prepared.functions and is_plain_name(name) and name not in barred
+        if name in barred or name in self.prepared.dispatchers or name not in self.prepared.functions:
+            return False
+        # What changes a function before it is inlined changes its callers too.
+        slows_dispatch = not keeps_calls and any(
+            self.key(d) in self.affected_by(name) for d in self.prepared.dispatchers
+        )
+        return is_plain_name(name) and not slows_dispatch
 
     def adjustable(self, keeps_calls: bool = False) -> list[tuple[str, str]]:
         """The name and key of each live function that may."""

@@ -152,7 +152,7 @@ EXPERIMENTAL = {
 }
 # Styles of register allocation, from advisors/allocation.py. As an option, one attaches the advisors and
 # applies to the whole file; as a setting, one takes that option's place for a function.
-ALLOCATION, USUAL_ALLOCATION = "allocation", "allocate-balanced"
+ALLOCATION, USUAL_ALLOCATION, FAST_ALLOCATION = "allocation", "allocate-balanced", "allocate-fast"
 ALLOCATIONS = {
     f"allocate-{style}": Choice(f"{ALLOCATION}={style}", promise, X86, ARM, AARCH64, RISCV)
     for style, promise in {
@@ -164,6 +164,7 @@ ALLOCATIONS = {
         "forwards": 0.08,
         "by-uses": 0.05,
         "greedy": 0.04,
+        "fast": 0.03,
     }.items()
 }
 # An entry with only this option keeps clang's own code, where the shipped policy would do worse.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from suboz.advisors.allocation import fits_advisors
 from suboz.tune.experiment import Experiment, Shift
-from suboz.tune.plan import THIN_LTO
+from suboz.tune.plan import THIN_LTO, is_plain_name
 from suboz.tune.survey import Survey, UnitView
-from suboz.tune.table import ALLOCATION, ALLOCATIONS, USUAL_ALLOCATION
+from suboz.tune.table import ALLOCATION, ALLOCATIONS, FAST_ALLOCATION, USUAL_ALLOCATION
 from suboz.tune.unit import OPTION, SETTING, Choices
 
 _FILE_KEY = OPTION, ALLOCATION
@@ -28,11 +28,16 @@ def _can_advise(view: UnitView) -> bool:
     )
 
 
+def _attaching(view: UnitView) -> Choices:
+    fast = filter(is_plain_name, view.prepared.dispatchers)
+    return {_FILE_KEY: USUAL_ALLOCATION, **{(SETTING, name, ALLOCATION): FAST_ALLOCATION for name in fast}}
+
+
 def propose_for_units(survey: Survey) -> Iterator[Experiment]:
     for view in filter(_can_advise, survey.views):
         if view.live and _FILE_KEY not in view.choices:
             index, expected = view.unit.index, sum(view.live.values()) * _FILE_PROMISE / 100
-            changes = {index: {_FILE_KEY: USUAL_ALLOCATION}}
+            changes = {index: _attaching(view)}
             yield Experiment(
                 (index, ALLOCATION), ALLOCATION, changes, frozenset(view.live), expected, Shift.NONE
             )
@@ -41,7 +46,7 @@ def propose_for_units(survey: Survey) -> Iterator[Experiment]:
 def propose_for_functions(survey: Survey) -> Iterator[Experiment]:
     for view in filter(_can_advise, survey.views):
         index, usual = view.unit.index, view.choices.get(_FILE_KEY)
-        attaching: Choices = {} if usual else {_FILE_KEY: USUAL_ALLOCATION}
+        attaching = {} if usual else _attaching(view)
         for name, key in view.adjustable(keeps_calls=True):
             choice, writes = (SETTING, name, ALLOCATION), frozenset([key])
             for style, row in ALLOCATIONS.items():

@@ -1,14 +1,16 @@
 """Attributes that change how one function is compiled."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from suboz.tune.experiment import Experiment, Shift
+from suboz.tune.image import Linked
+from suboz.tune.speed import frame_pointer_toll
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import ATTRIBUTES, FRAME_POINTER, NO_TAIL_CALLS, SETTINGS
 from suboz.tune.unit import SETTING, Choices
 
 _FRAME_POINTER_BYTES = 12  # its saving hardly grows with the function
-_UNDOING_PROMISE = 0.1  # the shipped policy gives every function a frame pointer, and most gain by it
+_UNDOING_PROMISE = 0.2  # the shipped policy gives every function a frame pointer, and most gain by it
 
 
 def can_set(view: UnitView) -> bool:
@@ -28,6 +30,17 @@ def with_frame_pointer(view: UnitView, name: str) -> Choices:
 
 def has_frame_pointer(view: UnitView, name: str) -> bool:
     return (SETTING, name, SETTINGS[FRAME_POINTER].group) in view.choices
+
+
+def charge_for_run_time(experiments: Iterable[Experiment], before: Linked, after: Linked) -> None:
+    """Correct the gains of those that add or remove a frame pointer."""
+    for experiment in experiments:
+        if experiment.kind in ((FRAME_POINTER, False), (FRAME_POINTER, True)):
+            (key,) = experiment.writes
+            if key in before.pieces and key in after.pieces:
+                old, new = before.pieces[key].code, after.pieces[key].code
+                adds = experiment.kind == (FRAME_POINTER, False)
+                experiment.gain += -frame_pointer_toll(new, old) if adds else frame_pointer_toll(old, new)
 
 
 def propose(survey: Survey) -> Iterator[Experiment]:
