@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from channel_samples import C_PROGRAM
 from manual import blocks, with_plain_names
 from projects import files_in, run
 
@@ -14,6 +15,7 @@ from suboz.compiler.command import classify
 from suboz.compiler.elf import read_elf
 from suboz.shipped import inliner
 from suboz.shipped.compile import compile_shipped
+from suboz.shipped.options import ALLOCATION_STYLES, CORTEX_M
 from suboz.shipped.scorer import Scorer, load_scorer
 
 pytestmark = pytest.mark.usefixtures("shipped_policy")
@@ -282,3 +284,13 @@ def test_the_manuals_example_runs(clang, tmp_path):
         run(["sh", "-c", line], tmp_path, environment)
         kept.append("_Z4oncei" in read_elf(str(tmp_path / "north.o")).function_sizes())
     assert kept == [False, True]
+
+
+def test_cortex_m_gets_a_style_of_allocation(each_clang, tmp_path, monkeypatch):
+    (tmp_path / "a.c").write_text(C_PROGRAM)
+    words = ["-Oz", "--target=thumbv6m-none-eabi", "-c", str(tmp_path / "a.c"), "-o", str(tmp_path / "a.o")]
+    assert "allocation=balanced" in compile_shipped(classify([each_clang, *words]), []).options
+    advised = (tmp_path / "a.o").read_bytes()
+    monkeypatch.delitem(ALLOCATION_STYLES, CORTEX_M)
+    assert compile_shipped(classify([each_clang, *words]), [])
+    assert (tmp_path / "a.o").read_bytes() != advised

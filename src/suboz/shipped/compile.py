@@ -4,7 +4,13 @@ from suboz.compiler.banner import read_banner
 from suboz.compiler.command import Compile, llvm_flags
 from suboz.compiler.ir_dump import defined_name, dump_options, lines_with, placed_functions, read_dump
 from suboz.compiler.process import Guard
-from suboz.shipped.options import FRAME_POINTER_FLAGS, gains_from_frame_pointer, options_for, target_of
+from suboz.shipped.options import (
+    ALLOCATION_STYLES,
+    FRAME_POINTER_FLAGS,
+    gains_from_frame_pointer,
+    options_for,
+    target_of,
+)
 
 _SECONDS = 600  # past this the compiler counts as hung under our flags, and runs again plainly
 # The inliner learns each call's names from remarks. These flags would show them, or change their form.
@@ -31,16 +37,31 @@ def compile_shipped(command: Compile, extra: list[str]) -> Applied | None:
         return None
     applied = Applied(options_for(target, banner.clang_major), gains_from_frame_pointer(command, banner))
     with Guard(unfinished=(command.output,)) as guard:
-        flags = [*extra, *llvm_flags(*applied.options, *dump_options(guard))]
-        argv = command.with_flags([*flags, *(FRAME_POINTER_FLAGS if applied.has_frame_pointer else ())])
-        del argv[: len(command.compiler) - 1]  # a wrapper might compile elsewhere, without our files
-        if not _wants_inliner(command):
-            errors = None if guard.wait(guard.spawn(argv, cpu_seconds=_SECONDS)) else guard.read("stderr")
-            return _conclude(command, applied, errors, guard)
-        from suboz.shipped.inliner import compiled_with_inliner
+        if not (style := ALLOCATION_STYLES.get(target)):
+            return _run(command, extra, applied, banner.clang_major, guard)
+        from suboz.advisors.allocation import Allocation
 
-        with compiled_with_inliner(argv, banner.clang_major, guard, _SECONDS) as (applied.decisions, errors):
-            return _conclude(command, applied, errors, guard)
+        with Allocation(guard, style, {}) as allocation:
+            result = _run(
+                command, [*extra, *llvm_flags(*allocation.options)], applied, banner.clang_major, guard
+            )
+        applied.options.append(f"allocation={style}")  # as a plan would name it
+        return result
+
+
+def _run(
+    command: Compile, extra: list[str], applied: Applied, clang_major: int, guard: Guard
+) -> Applied | None:
+    flags = [*extra, *llvm_flags(*applied.options, *dump_options(guard))]
+    argv = command.with_flags([*flags, *(FRAME_POINTER_FLAGS if applied.has_frame_pointer else ())])
+    del argv[: len(command.compiler) - 1]  # a wrapper might compile elsewhere, without our files
+    if not _wants_inliner(command):
+        errors = None if guard.wait(guard.spawn(argv, cpu_seconds=_SECONDS)) else guard.read("stderr")
+        return _conclude(command, applied, errors, guard)
+    from suboz.shipped.inliner import compiled_with_inliner
+
+    with compiled_with_inliner(argv, clang_major, guard, _SECONDS) as (applied.decisions, errors):
+        return _conclude(command, applied, errors, guard)
 
 
 def _conclude(command: Compile, applied: Applied, errors: bytes | None, guard: Guard) -> Applied | None:

@@ -13,23 +13,25 @@ _EVERYWHERE = (
     "-apply-ext-tsp-for-size",
     "-disable-machine-licm",
     "-enable-pre=false",
-    "-enable-load-pre=false",
     "-lsr-drop-solution",
-    "-simplifycfg-branch-fold-threshold=0",
     "-split-spill-mode=size",
     "-tail-merge-size=1",
 )
+_NO_BRANCH_FOLDING = "-simplifycfg-branch-fold-threshold=0"
 OPTIONS = {
-    X86_64: (*_EVERYWHERE, "-min-jump-table-entries=8", "-x86-br-merging-base-cost=-1"),
+    X86_64: (*_EVERYWHERE, _NO_BRANCH_FOLDING, "-min-jump-table-entries=8", "-x86-br-merging-base-cost=-1"),
     AARCH64: _EVERYWHERE,
     CORTEX_M: (
         *_EVERYWHERE,
+        _NO_BRANCH_FOLDING,
         "-replexitval=never",
         "-disable-post-ra",
         "-enable-shrink-wrap=false",
         "-two-entry-phi-node-folding-threshold=2",
     ),
 }
+# A style from advisors/allocation.py. On the other targets it saves too little for the time that it takes.
+ALLOCATION_STYLES = {CORTEX_M: "balanced"}
 _FIRST_CLANG = {"-apply-ext-tsp-for-size": 20}
 # With a frame pointer, unwind tables need not describe each push and pop.
 FRAME_POINTER_FLAGS = ("-fno-omit-frame-pointer", "-momit-leaf-frame-pointer")
