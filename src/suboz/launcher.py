@@ -19,6 +19,10 @@ import sys
 from suboz.compiler.command import SIZE_LEVELS, Command, Compile, Declined, classify, compiler_length
 from suboz.errors import SubozError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from suboz.tune.plan import Entry
+
 _NAME = "suboz-cc"
 _INSIDE = "SUBOZ_LAUNCHER_DEPTH"
 _MAX_DEPTH = 4
@@ -172,14 +176,17 @@ def _run_plainly(command: Command, obstacle: str) -> int:
     return status
 
 
-def _from_plan(command: Command) -> Printed | None:
+def _entries(command: Command) -> "list[Entry]":
     from suboz.tune.plan import find_plan, key_of, read_plan
 
     path = find_plan()
     if path is None or (isinstance(command, Compile) and not os.path.isfile(command.source)):
-        return None
-    entries = read_plan(path, os.environ.get(_CCACHE_KEY) or key_of(command))
-    if not entries:
+        return []
+    return read_plan(path, os.environ.get(_CCACHE_KEY) or key_of(command))
+
+
+def _from_plan(command: Command) -> Printed | None:
+    if not (entries := _entries(command)):
         return None
     from suboz.tune.replay import replay
 
@@ -191,7 +198,9 @@ def _from_plan(command: Command) -> Printed | None:
 
 def _from_policy(command: Command) -> Printed | None:
     chosen = os.environ.get("SUBOZ_POLICY")
-    if not isinstance(command, Compile) or chosen in ("", "none"):
+    if not isinstance(command, Compile):
+        return _from_stale_link(command) if chosen is None else None
+    if chosen in ("", "none"):
         return None
     if chosen is None:
         from suboz.shipped.compile import compile_shipped
@@ -207,6 +216,14 @@ def _from_policy(command: Command) -> Printed | None:
         if finished.status:
             raise SubozError("the compile failed under SUBOZ_POLICY", fix="compiling it plainly")
     return finished.stdout, finished.stderr
+
+
+def _from_stale_link(command: Command) -> Printed | None:
+    if not (entries := _entries(command)):
+        return None
+    from suboz.tune.replay import salvage
+
+    return salvage(command, entries[0], _colour(command))
 
 
 def _colour(command: Command) -> list[str]:

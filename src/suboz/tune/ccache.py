@@ -10,6 +10,7 @@ from suboz.shipped.options import target_of
 from suboz.tune.plan import find_plan, read_plan
 
 _OLDEST_CLANG = 17
+_POLICY_PARTS = ("shipped", "advisors", "compiler")  # its data, and the code that applies it
 
 
 def digest_of_choices(command: Compile, key: str) -> int:
@@ -25,11 +26,12 @@ def digest_of_choices(command: Compile, key: str) -> int:
 
 
 def _shipped_files() -> list[bytes]:
-    folder, contents = os.path.join(suboz.__path__[0], "shipped"), []
-    for name in sorted(os.listdir(folder)):
-        if os.path.isfile(path := os.path.join(folder, name)):
-            with open(path, "rb") as file:
-                contents.append(file.read())
+    contents = []
+    for folder in (os.path.join(suboz.__path__[0], part) for part in _POLICY_PARTS):
+        for name in sorted(os.listdir(folder)):
+            if os.path.isfile(path := os.path.join(folder, name)):
+                with open(path, "rb") as file:
+                    contents.append(file.read())
     return contents
 
 
