@@ -34,7 +34,7 @@ from suboz.workers import CompilerPath
 
 SEEN, UNSEEN = ["libebml", "yaml-cpp", "taglib", "kj", "protobuf", "snappy"], "ninja"
 QUICK_MODULES = ["--min-bytes=14000", "--max-bytes=130000"]  # of bitcode
-STEPS = {"imitation": 6, "ppo": 60, "es": 60}
+STEPS = {"imitation": 6, "ppo": 60, "es": 90}
 POINTS = 6
 EPISODE_LIMIT = 1.2
 

@@ -26,13 +26,14 @@ _STEPS_AT_FULL_RATE = 15  # noise in the slope makes the weights wander, so step
 class Settings:
     pairs: int = option(12, "changes tried in a step, each both ways on one module")
     noise: float = option(0.08, "standard deviation of the change to each weight")
-    learning_rate: float = option(0.3, "of the first step, in units of the noise; later steps are shorter")
+    learning_rate: float = option(0.15, "of the first step, in units of the noise; later steps are shorter")
     momentum: float = option(0.5, "of gradient descent")
 
 
 class EvolutionStrategies(Algorithm[Settings]):
     Settings = Settings
-    steps = 40
+    steps = 100
+    evaluate_every = 20
 
     def step(self, state: State, random: np.random.Generator) -> tuple[State, dict[str, float]]:
         network = state.network
@@ -55,8 +56,8 @@ class EvolutionStrategies(Algorithm[Settings]):
                 rises[index] = costs[0] - costs[1]
         if not rises.any():
             return state, {}
-        # The square root keeps one huge module from deciding the whole step.
-        weights = np.sign(rises) * np.sqrt(np.abs(rises))
+        # The root keeps one huge module, or one ruinous change, from deciding the whole step.
+        weights = np.sign(rises) * np.abs(rises) ** 0.25
         weights /= np.linalg.norm(weights)
         slope = jax.tree.map(lambda *arrays: np.tensordot(weights, arrays, 1), *changes)
         network, memory, _ = self._descent.run(network, state.memory, iter([slope]))

@@ -47,7 +47,7 @@ class Settings:
 
 class Ppo(Algorithm[Settings]):
     Settings = Settings
-    steps = 40
+    steps = 60
 
     def start(self, warm: Network | None, random: np.random.Generator) -> State:
         if self.settings.reward == "partial" and self.advisor != INLINE:
