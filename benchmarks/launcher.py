@@ -59,7 +59,12 @@ def measure(clang: str, folder: Path, runs: int, with_imports: bool) -> None:
     files = {"shared.h": C_FILES["shared.h"], **{name: source(copies) for name, copies in COPIES.items()}}
     write_project(folder, clang, files, [*SIZE_FLAGS, "-fPIC"], ["-shared"])
     tune_until_saved(folder, entries=len(COPIES))
-    cases = {"passed through (-O2)": (["-O2"], "tiny.c"), "not in the plan": (["-Oz"], "tiny.c")}
+    cases = {
+        "passed through (-O2)": (["-O2"], "tiny.c"),
+        "not in the plan (-Os)": (["-Os"], "tiny.c"),
+        "shipped policy, C": (["-Oz"], "tiny.c"),
+        "shipped policy, C++": (["-Oz", "-xc++"], "tiny.c"),
+    }
     for name, text in files.items():
         if name in COPIES:
             cases[f"replayed, {len(text.splitlines())} lines"] = [*SIZE_FLAGS, "-fPIC"], name
@@ -69,7 +74,7 @@ def measure(clang: str, folder: Path, runs: int, with_imports: bool) -> None:
     for label, (flags, name) in cases.items():
         argv = [clang, *flags, "-c", name, "-o", "timed.o"]
         plain, ours = median_times(argv, folder, runs)
-        if label.startswith("replayed"):
+        if label.startswith(("replayed", "shipped")):
             target, is_met = f"ratio at most {REPLAY_LIMIT}", ours <= REPLAY_LIMIT * plain
         else:
             target, is_met = f"at most {PASS_THROUGH_LIMIT_MS} ms", ours - plain <= PASS_THROUGH_LIMIT_MS

@@ -43,7 +43,7 @@ def measure(row: dict[str, str], folder: Path, budget: str) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n\n")[0])
     parser.add_argument("projects", nargs="*")
-    parser.add_argument("--budget", default="20")
+    parser.add_argument("--budget", help="default: 10, or the listing's")
     parser.add_argument("--clang")
     parser.add_argument("--sources", type=Path, default=DEFAULT_SOURCES)
     args = parser.parse_args()
@@ -58,7 +58,9 @@ def main() -> None:
     for project in load(LISTING, args.sources, args.projects):
         with tempfile.TemporaryDirectory() as scratch:
             folder = shutil.copytree(project.tree, Path(scratch, project.name), symlinks=True)
-            plain, *others = measure(rows[project.name], folder, args.budget)
+            plain, *others = measure(
+                rows[project.name], folder, args.budget or rows[project.name].get("budget", "10")
+            )
         cells = [f"{size:,} ({size / plain - 1:+.1%})" for size in others]
         print("|", " | ".join([project.name, rows[project.name]["system"], f"{plain:,}", *cells]), "|")
 
