@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from emulation import NODE, WASI, require_target
-from projects import C_FILES, OUTPUT, entries_in, first_on_path, run, write_files, write_project, write_script
+from projects import entries_in, first_on_path, run, write_files, write_project, write_script
 from searching import outcome_of, state_of
 
 from suboz.compiler.binary import read_binary
@@ -24,10 +24,15 @@ EMULATORS = {
 }
 BUDGETS = (2, 10, 60)  # a busy machine may need the later ones
 MAKEFILE = """CFLAGS = -Oz
-program: main.o libparts.a
+program: hosted.o libparts.a
 \t$(CC) $(LDFLAGS) $^ -o $@
-libparts.a: north.o south.o
+libparts.a: console.o main.o
 \t$(AR) rcs $@ $^
+"""
+HOSTED = """#include <stdio.h>
+#include "firmware.h"
+void put(char character) { putchar(character); }
+int main(void) { control(); }
 """
 BARE_WASM = ("--target=wasm32-unknown-unknown", "-Oz")
 BARE_WASM_LINK = (*BARE_WASM, "-nostdlib", "-Wl,--no-entry,--allow-undefined")
@@ -78,13 +83,14 @@ def test_the_wasi_example_with_an_archive(clang, tmp_path, flags):
     archiver = run([clang, "-print-prog-name=llvm-ar"], tmp_path).stdout.strip()
     if not shutil.which(archiver):
         pytest.skip("needs llvm-ar")
-    write_files(tmp_path, C_FILES | {"Makefile": MAKEFILE})
+    shutil.copytree(ROOT / "examples/firmware", tmp_path, dirs_exist_ok=True)
+    write_files(tmp_path, {"Makefile": MAKEFILE, "hosted.c": HOSTED})
     env = {"AR": archiver, "LDFLAGS": flags}
     run(["make", f"CC={clang} {WASI}"], tmp_path, env)
     (tmp_path / "program").rename(tmp_path / "plain")
     done = run_example(examples("firmware.md")[1], tmp_path, clang, **env)
     assert "as a library" not in done.stdout
-    assert run([*NODE, "program"], tmp_path).stdout == OUTPUT
+    assert run([*NODE, "program"], tmp_path).stdout == (tmp_path / "expected.txt").read_text()
     before, after = size_of(tmp_path / "plain"), size_of(tmp_path / "program")
     assert after < before
     build = ["--", "make", "-B", f"CC=suboz-cc clang {WASI}"]
