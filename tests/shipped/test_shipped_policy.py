@@ -90,11 +90,8 @@ def test_the_example_program_is_smaller_and_prints_the_same(each_clang, tmp_path
     "target",
     ["x86_64-linux-gnu", "aarch64-linux-gnu", "thumbv7em-none-eabi", "arm-none-eabi -mcpu=cortex-m0"],
 )
-def test_each_measured_target_gets_the_inliner(each_clang, tmp_path, target):
-    (_, ours), (_, plain) = compile_both(each_clang, tmp_path, INLINE_ONCE, f"--target={target}")
-    assert ours == plain == (0, "", "")
-    assert list(read_elf(str(tmp_path / "ours/a.o")).function_sizes()) == ["_Z4useri"]
-    assert "_Z4oncei" in read_elf(str(tmp_path / "kept/a.o")).function_sizes()
+def test_each_measured_target_gets_the_inliner(eagerly, target):
+    assert eagerly("", *f"--target={target}".split()).split() == ["_Z4useri", "_Z4sinkii"]
 
 
 @pytest.mark.parametrize(
