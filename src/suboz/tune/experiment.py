@@ -37,7 +37,12 @@ class Experiment:
     shift: Shift
     reads: frozenset[str] = frozenset()  # the functions whose bodies it copies, or stops copying
     gain: float = 0
+    toll: float = 0  # bytes that were taken off the gain for run time; negative if it buys speed
     is_new: bool = True
+
+    @property
+    def saved(self) -> float:
+        return self.gain + self.toll
 
     @property
     def lever(self) -> str:

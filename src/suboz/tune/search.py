@@ -28,7 +28,7 @@ _SETTLED_PROMISE = 0.25  # an earlier run has had the best of a unit, so edited 
 _COMBINING_TRIES = 5
 # Late skips make every other experiment cost two compiles, so they wait until a round saves less than
 # _SLOW_PROGRESS of the size, or until only _LATE_SHARE of the budget is left, or _LATE_COMPILES if less.
-_SLOW_PROGRESS, _LATE_SHARE, _LATE_COMPILES = 0.002, 0.35, 40
+_SLOW_PROGRESS, _LATE_SHARE, _LATE_COMPILES = 0.003, 0.45, 50
 # From then on, a round holds only experiments whose compiles cost alike.
 _FAMILIES = {
     Shift.BACKEND: (Shift.BACKEND,),
@@ -142,17 +142,21 @@ class Search:
         for experiment in effects:
             self.history.note_trial(experiment, before)
         winners.sort(key=lambda experiment: experiment.gain, reverse=True)
+        while sum(e.saved for e in winners) < _LEAST_GAIN and any(e.toll < 0 for e in winners):
+            winners.remove(
+                min(winners, key=lambda e: e.saved)
+            )  # speed is bought only out of a round's savings
         began, estimate = time.time(), closing / self._slowness
         accepted = self._combine(winners)
         self._slowness = min(max((time.time() - began) / estimate * _MARGIN, 1), 2)
         if accepted:
             are_finished = accepted.unfinished.isdisjoint
             accepted.experiments = [e for e in accepted.experiments if are_finished(e.changes)]
-            saved, claimed = before.size - accepted.linked.size, sum(e.gain for e in accepted.experiments)
+            saved, claimed = before.size - accepted.linked.size, sum(e.saved for e in accepted.experiments)
             state.accept(accepted)
             for experiment, regret in _regrets(accepted, effects, before.weights).items():
                 self.history.note_accepted(experiment, state.linked, regret - experiment.gain)
-                self.gains[experiment.lever] += experiment.gain * saved / max(claimed, _LEAST_GAIN)
+                self.gains[experiment.lever] += experiment.saved * saved / max(claimed, _LEAST_GAIN)
 
     def _combine(self, winners: list[Experiment]) -> Outcome | None:
         """Gains in one function mostly add up, so first try all winners that do not contradict each other."""
@@ -167,7 +171,7 @@ class Search:
             del candidates[0]
         costs = [self.state.seconds[unit] for unit in by_unit(winners)]
         has_idle_cores = self._wall_seconds(costs * 2) <= _MARGIN * self._wall_seconds(costs)
-        best, enough = None, self.state.linked.size - sum(e.gain for e in candidates[-1]) / 2
+        best, enough = None, self.state.linked.size - sum(e.saved for e in candidates[-1]) / 2
         for _ in range(_COMBINING_TRIES):
             now, candidates = (candidates, []) if has_idle_cores else (candidates[:1], candidates[1:])
             for outcome in self.state.compile(now, self.deadline, keep=True):

@@ -40,7 +40,8 @@ def charge_for_run_time(experiments: Iterable[Experiment], before: Linked, after
             if key in before.pieces and key in after.pieces:
                 old, new = before.pieces[key].code, after.pieces[key].code
                 adds = experiment.kind == (FRAME_POINTER, False)
-                experiment.gain += -frame_pointer_toll(new, old) if adds else frame_pointer_toll(old, new)
+                experiment.toll = frame_pointer_toll(new, old) if adds else -frame_pointer_toll(old, new)
+                experiment.gain -= experiment.toll
 
 
 def propose(survey: Survey) -> Iterator[Experiment]:
