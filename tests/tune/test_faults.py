@@ -62,9 +62,8 @@ STAGES = {
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_signal_at_any_stage_keeps_the_old_plan(tuned, tmp_path, stage, number):
     old = tuned.plan.read_bytes()
-    with paused_tune(
-        tuned, tmp_path / "scratch", "--budget=0.001", "--check", PAUSE, **STAGES[stage]
-    ) as tune:
+    budget = f"--budget={100 if stage == 'preparing' else 0.001}"
+    with paused_tune(tuned, tmp_path / "scratch", budget, "--check", PAUSE, **STAGES[stage]) as tune:
         printed = stop(tune, number)
     assert_tidy(tuned, printed)
     assert tuned.plan.read_bytes() == old
@@ -140,7 +139,7 @@ def test_a_compiler_that_hangs_on_the_old_plan_is_given_up_on(tuned, monkeypatch
     monkeypatch.setenv("FAULT", "sleep 6000")
     monkeypatch.setattr(baseline, "_PATIENCE_SECONDS", 0.5)
     monkeypatch.setattr(baseline, "_PATIENCE_BUILDS", 0)
-    assert main(["tune", "--jobs=1", "--budget=0.001", "--", *BUILD]) == 1
+    assert main(["tune", "--jobs=1", "--budget=100", "--", *BUILD]) == 1
     assert "the compiler hung" in capfd.readouterr().err and tuned.plan.read_bytes() == old
 
 

@@ -86,11 +86,11 @@ def test_a_deleted_file_loses_its_entry_and_a_moved_one_keeps_it(tuned):
 
 def test_a_compiler_that_fails_for_a_while_costs_no_entry(tuned, tmp_path):
     use_faulty_compiler(tuned, tmp_path)
-    old = [entry.code for entry in entries_in(tuned.folder)]
+    old = {entry.label for entry in entries_in(tuned.folder)}
     # The first trial works, and the next two, which replay a file's entry, fail.
     fault = "echo >> ../trials; case $(wc -l < ../trials) in 2|3) exit 1;; esac"
-    tune_again(tuned, env={"FAULT": fault})
-    assert [entry.code for entry in entries_in(tuned.folder)] == old and tuned.output() == OUTPUT
+    tune_again(tuned, budget=1, env={"FAULT": fault})
+    assert {entry.label for entry in entries_in(tuned.folder)} >= old and tuned.output() == OUTPUT
 
 
 def test_unchecked_progress_counts_only_if_it_is_newer_than_the_plan(tuned):

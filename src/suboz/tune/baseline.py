@@ -103,7 +103,7 @@ def make_baseline(
 ) -> Baseline:
     """Units are left as they are unless they can start by `start_by`. With no `deadline`, as for a report,
     those that the plan has are all prepared."""
-    units = project.units
+    units, left_before = project.units, project.left_alone.copy()
     futures, required = _start_preparing(project, inherited, pool, pace, start_by, deadline)
     probes, notes = _probe_links(project)
     shipped, planned = _recorded(project, inherited)
@@ -125,7 +125,9 @@ def make_baseline(
     project.programs = [
         p for p in project.programs if (p.units[0] in prepared if p.is_lto else p.output in probes)
     ]
-    if futures and not (prepared or shipped or any(old.published for old in inherited)):
+    has_fallback = shipped or any(old.published for old in inherited)
+    has_failed = any(reason != OUT_OF_TIME for reason in project.left_alone - left_before)
+    if futures and not prepared and (has_failed or not has_fallback):
         reasons = "; ".join(project.left_alone)
         cure = (
             "raise --budget"

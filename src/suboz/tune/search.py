@@ -46,7 +46,9 @@ class Search:
         self._budget = deadline - time.time()
         self._slowness = 1.0  # how much longer than estimated the last closing compile took
         self._is_late = False
-        self._unopened = set(state.trials) - state.started
+        self._unopened = {
+            unit for unit in state.trials.keys() - state.started if not state.units[unit].is_wasm
+        }
         self._queue = sorted(state.trials, key=self._bytes_per_second, reverse=True)
 
     def _bytes_per_second(self, unit: int) -> float:

@@ -9,6 +9,7 @@ from suboz.tune.table import AARCH64, ALL_OPTIONS, ARM, EXPERIMENTAL, OPTIONS, P
 from suboz.tune.unit import OPTION, Choices
 
 _UNDOING_PROMISE = 0.3  # of the option's own
+_WASM_PROMISE = 0.25  # likewise: most of what options gain is in a code generator that it lacks
 _SET_PROMISE = 2.0  # percent
 _SHIPPED_TARGETS = {X86: shipped.X86_64, AARCH64: shipped.AARCH64, ARM: shipped.CORTEX_M}
 
@@ -16,16 +17,17 @@ _SHIPPED_TARGETS = {X86: shipped.X86_64, AARCH64: shipped.AARCH64, ARM: shipped.
 def propose(survey: Survey) -> Iterator[Experiment]:
     for view in [view for view in survey.views if view.live]:
         writes, code, index = frozenset(view.live), sum(view.live.values()), view.unit.index
+        weight = code * (_WASM_PROMISE if view.unit.is_wasm else 1) / 100
         offered = OPTIONS if view.unit.can_skip_passes else OPTIONS | PASS_OPTIONS
         chosen = {name: ALL_OPTIONS[name] for name in view.trial.entry.options}  # any can be undone
         usable = _usable(view, offered | chosen | (EXPERIMENTAL if survey.is_experimental else {}))
         for name, option in usable.items():
             undoes = name in chosen
             changes: dict[int, Choices] = {index: {(OPTION, option.group): None if undoes else name}}
-            expected = code * option.promise / 100 * (_UNDOING_PROMISE if undoes else 1)
+            expected = weight * option.promise * (_UNDOING_PROMISE if undoes else 1)
             yield Experiment((index, name), (name, undoes), changes, writes, expected, Shift.USUALLY)
         if chosen.keys().isdisjoint(usable) and (change := _shipped_set(view)):
-            expected = code * _SET_PROMISE / 100
+            expected = weight * _SET_PROMISE
             yield Experiment((index, "set"), "set", {index: change}, writes, expected, Shift.USUALLY)
 
 
