@@ -56,6 +56,17 @@ def test_a_worker_gets_contents_once_and_again_when_they_change(shared, call, wa
     assert warnings == []
 
 
+def test_a_worker_that_has_lost_a_file_gets_it_again(shared, call):
+    cluster, worker = shared
+    (path := cluster.private / "swept").write_bytes(b"away")
+    task = tasks.look, {"files": [InputPath(path)]}
+    call(*task)
+    (copy,) = (file for folder in worker.scratch_files() for file in folder.iterdir())
+    copy.unlink()
+    assert call(*task)[1] == b"away"
+    wait_until(lambda: call(*task)[:2] == (str(worker.folder), b"away"))
+
+
 def test_a_file_that_a_task_makes_comes_back(shared, call):
     cluster, worker = shared
     (path := cluster.private / "quiet").write_bytes(b"hello")

@@ -65,6 +65,8 @@ def store_files(name: str, files: Mapping[str, bytes]) -> None:
 def run_task(name: str, task: Parcel, digests: Mapping[str, str], sent_at: float) -> Reply:
     """`sent_at` is by the client's clock. The time in transit can only make a deadline late, never early."""
     station, clock_lead = _station(name), sent_at - time.time()
+    if not all(os.path.exists(os.path.join(station.folder, digest)) for digest in digests.values()):
+        raise BrokenExecutor("the worker has lost some of this run's files")
     arguments = task, digests, station.folder, station.compilers, clock_lead
     return station.pool.submit(_run_here, *arguments).result()
 
