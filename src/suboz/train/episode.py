@@ -8,6 +8,7 @@ import numpy as np
 from suboz.advisors.allocation_cost import read_spill_costs
 from suboz.advisors.named_calls import NAMING_OPTIONS, REMARK_FILTER, Call, answer_by_name
 from suboz.advisors.table import ADVISOR_TABLE
+from suboz.compiler.affinity import OneCore
 from suboz.compiler.binary import parse_binary
 from suboz.compiler.channel import INCLUDE_DEFAULT, INLINE
 from suboz.compiler.command import llvm_flags
@@ -93,7 +94,7 @@ def play_plain(subject: Subject, flags: Sequence[str] = ()) -> Episode:
 
 def play_policy(subject: Subject, advisor: str, policy: Policy, flags: Sequence[str] = ()) -> Episode:
     """With any policy whose replies are legal. Nothing is recorded."""
-    with Compilation(subject, [advisor], flags) as compilation:
+    with OneCore(), Compilation(subject, [advisor], flags) as compilation:
         for question in compilation:
             compilation.reply(policy.decide(question))
         return compilation.episode()
@@ -112,7 +113,7 @@ def play_sampled(subject: Subject, network: Network, seed: int | None, temperatu
         episode = play_policy(subject, network.advisor, recorder)
         return recorder.fill(episode, network.advisor, network.features, policy.actions)
     default_feature = probe([subject.compiler]).default_feature
-    with Compilation(subject, [INLINE], _NAMING) as compilation:
+    with OneCore(), Compilation(subject, [INLINE], _NAMING) as compilation:
 
         def decide(_: Call) -> bool:
             assert compilation.question is not None
