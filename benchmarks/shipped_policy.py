@@ -25,7 +25,7 @@ PROJECTS = {
     CORTEX_M: "box2d pugixml tinyobjloader zlib lwip oniguruma vorbis",
 }
 HELD_OUT = ("taglib", "glslang")
-STEPS = 12
+STEPS = 18
 
 
 def main() -> None:
@@ -46,7 +46,7 @@ def main() -> None:
             folder = work / "parts" / f"{project.name}-{target}"
             parts.append(str(make_corpus(project, flags, f"clang-{CLANG_MAJOR}", folder)))
     if not (work / "corpus").exists():
-        shell(["suboz", "corpus", "merge", "-o", "corpus", *parts], work)
+        shell(["suboz", "corpus", "merge", "--icf=safe", "-o", "corpus", *parts], work)
     held_out = [word for name in HELD_OUT for word in ("--held-out", name)]
     train = ["suboz", "train", "imitation", "corpus", "-o", "run", "--shipped", *held_out]
     subprocess.run([*train, f"--steps={args.steps}", "--evaluate-every=6"], cwd=work, check=True)

@@ -291,3 +291,10 @@ def test_cortex_m_gets_a_style_of_allocation(each_clang, tmp_path, monkeypatch):
     monkeypatch.delitem(ALLOCATION_STYLES, CORTEX_M)
     assert compile_shipped(classify([each_clang, *words]), [])
     assert (tmp_path / "a.o").read_bytes() != advised
+
+
+def test_a_function_is_copied_only_a_few_times(eagerly):
+    text = "inline void popular(int x) { sink(x, 1); sink(x, 2); sink(x, 3); }"
+    callers = [f"void caller{n}(int x) {{ popular(x); sink(x, {n}); }}" for n in range(12)]
+    assert "popular" not in eagerly(text + "".join(callers[:2]))
+    assert "popular" in eagerly(text + "".join(callers))

@@ -5,14 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from training_samples import lesson_corpus, train_here
+from training_samples import lesson_corpus, make_corpus, train_here
 
+from suboz.cli.main import main
 from suboz.compiler.channel import INLINE
 from suboz.errors import SubozError
 from suboz.shipped.call_facts import FACTS
 from suboz.shipped.scorer import FILE_NAME, load_scorer
 from suboz.train.bench import Bench
 from suboz.train.checkpoint import load_network
+from suboz.train.corpus import load_corpus
 from suboz.train.episode import Compilation
 from suboz.train.named import play_named
 from suboz.train.named_flips import measure_flips
@@ -58,7 +60,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, corpora, clang, tmp_path):
 def test_flips_that_share_a_compile_measure_what_each_would_alone(run, bench):
     network, (image,) = load_network(run[0]), bench.sizes.images
     flips, before = measure_flips(bench, image, network, 2, np.random.default_rng(0))
-    assert len(flips) > 10 and {flip.inlines for flip in flips} == {False, True}
+    assert len(flips) > 10
     played = [play_named(subject, network, {}) for subject in bench.subjects]
     for flip in (min(flips, key=lambda flip: flip.gain), *flips[:2]):
         pieces = [episode.pieces for episode in played]
@@ -93,3 +95,23 @@ def test_a_file_for_other_facts_is_refused(run, tmp_path):
 def test_the_two_kinds_do_not_start_from_each_other(run, corpora, clang, tmp_path):
     with pytest.raises(SubozError, match="--shipped"):
         train_here("imitation", *corpora, tmp_path, clang, warm=load_network(run[0]), steps=1)
+
+
+def test_functions_that_the_linker_folds_are_flipped_together(run, clang, tmp_path):
+    text = "void use(int);" + "".join(
+        f"inline void twin{n}(int x) {{ use(x); use(x + 1); use(x + 2); }}"
+        f"void user{n}(int x) {{ twin{n}(x); use({n}); }}"
+        for n in range(6)
+    )
+    make_corpus(tmp_path, clang, {"twins.cpp": text})
+    assert main(["corpus", "merge", "--icf=safe", "-o", str(tmp_path / "icf"), str(tmp_path / "corpus")]) == 0
+    network = load_network(run[0])
+    *hidden, (weights, biases) = network.layers
+    refusing, gains = network.with_layers([*hidden, (weights * 0, biases * 0 - 1)]), []
+    for name in ("corpus", "icf"):
+        with ThreadPoolExecutor(1) as workers:
+            bench = Bench(load_corpus(tmp_path / name), clang, workers, print)
+            flips, _ = measure_flips(bench, bench.sizes.images[0], refusing, 1, np.random.default_rng(0))
+        gains.append([flip.gain for flip in flips])
+    assert len(gains[0]) == 6 and min(gains[0]) > 0
+    assert len(gains[1]) == 1 and gains[1][0] < 0

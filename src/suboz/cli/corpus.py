@@ -15,6 +15,7 @@ import re
 import shlex
 import sys
 from collections import Counter
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -68,6 +69,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = action("merge", "join corpora of one clang version", "-o all zlib mine").add_argument
     add("corpora", nargs="+", metavar="CORPUS")
+    add("--icf", choices=("none", "safe", "all"), help="let every link fold identical code in this way")
 
     add = action(
         "filter", "keep the modules that pass every test", "-o arm all --target 'thumb*'"
@@ -165,7 +167,11 @@ def _write(corpus: Corpus, folder: str, overwrite: bool) -> None:
 
 
 def _merge(args: argparse.Namespace) -> None:
-    _write(merged([load_corpus(path) for path in args.corpora]), args.output, args.force)
+    corpus = merged([load_corpus(path) for path in args.corpora])
+    if args.icf:
+        folding = "" if args.icf == "none" else args.icf
+        corpus = replace(corpus, links=tuple(replace(link, folding=folding) for link in corpus.links))
+    _write(corpus, args.output, args.force)
 
 
 def _filter(args: argparse.Namespace) -> None:

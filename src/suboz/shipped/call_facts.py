@@ -9,7 +9,7 @@ from functools import cached_property
 
 from suboz.advisors.safeguards import STANDARD_LIBRARY, sees_inlining
 from suboz.compiler import ir
-from suboz.graphs import reachable
+from suboz.graphs import components, reachable
 
 FACTS = (
     "callee_is_local",
@@ -25,11 +25,14 @@ FACTS = (
     "callee_catches",
     "callee_is_recursive",
     "callee_locals",
+    "callee_twins",
+    "callee_is_for_pointers",
     "caller_is_local",
     "caller_is_inline",
     "caller_is_standard",
     "caller_lines",
     "caller_catches",
+    "caller_twins",
     "is_call_in_source",
     "is_cxx",
     "has_unwind_tables",
@@ -63,6 +66,14 @@ class CallFacts:
             for name in (caller, callee)
         )
 
+    def copies(self, callee: str, users: int) -> int:
+        """How many more copies of its body there are once all calls are inlined. `users` is LLVM's count,
+        which has one more for a function that other files can see."""
+        if (function := self._functions.get(callee)) is None:
+            return users
+        can_vanish = function.is_local or function.linkage.startswith("linkonce")
+        return users - (not function.is_local) - (can_vanish and callee not in self._addressed)
+
     def callees(self, name: str) -> frozenset[str]:
         return self._functions[name].calls if name in self._functions else frozenset()
 
@@ -91,6 +102,8 @@ class CallFacts:
                 " personality " in text,
                 callee in function.calls,
                 text.count(" = alloca "),
+                self._twins[callee],
+                "IP" in callee,  # a template of pointers, whose twins may be in other files
             )
         if caller not in self._of_caller:
             function, text = self._functions[caller], self._definitions[caller]
@@ -100,6 +113,7 @@ class CallFacts:
                 bool(STANDARD_LIBRARY.match(caller)),
                 _lines(text),
                 " personality " in text,
+                self._twins[caller],
             )
         is_in_source = callee in self._functions[caller].calls
         return (*self._of_callee[callee], *self._of_caller[caller], is_in_source, *self._of_module)
@@ -150,6 +164,19 @@ class CallFacts:
         return kept | {
             name for name in callers if not self._observers.isdisjoint(self._functions[name].calls)
         }
+
+    @cached_property
+    def _twins(self) -> dict[str, int]:
+        """How many other functions have the same outline. The linker may fold those, unless inlined."""
+        shapes: dict[str, int] = {}
+        numbers: dict[object, int] = {}
+        for group in components({name: function.calls for name, function in self._functions.items()}):
+            own = set(group)
+            for name in group:
+                callees = frozenset(shapes.get(callee, callee) for callee in self.callees(name) - own)
+                shapes[name] = numbers.setdefault((_lines(self._definitions[name]), callees), len(numbers))
+        counts = Counter(shapes.values())
+        return {name: counts[shape] - 1 for name, shape in shapes.items()}
 
     @cached_property
     def _bulky_types(self) -> set[str]:

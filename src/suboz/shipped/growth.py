@@ -1,6 +1,8 @@
-"""Telling the calls that LLVM would have folded, had the policy not made their callee larger.
+"""Keeping account of what the policy adds to each function.
 
-Those are inlined all the same: a program may link only because folding drops a call to a missing function.
+That bounds the harm of a wrong choice, and tells the calls that LLVM would have folded, had their callee not
+grown. Those are inlined all the same: a program may link only because folding drops a call to a missing
+function.
 """
 
 from collections import Counter
@@ -10,6 +12,7 @@ from suboz.graphs import reachable
 from suboz.shipped.call_facts import CallFacts
 
 _THRESHOLD, _SLACK = 5, 10  # LLVM's at -Oz; costs add up only roughly
+_MOST_COPIED = 200  # in cost, for one callee. Beyond it the network's choices lose as much as they gain
 
 
 class Growth:
@@ -18,6 +21,7 @@ class Growth:
     def __init__(self, facts: CallFacts) -> None:
         self._facts = facts
         self._added: Counter[str] = Counter()
+        self._copied: Counter[str] = Counter()
         self._refused: set[tuple[str, str]] = set()
         self._give_constants: set[str] = set()
 
@@ -29,10 +33,15 @@ class Growth:
         if self._is_owed(callee, cost, features):
             self._added[caller] += self._inside(callee)
             self._give_constants.add(caller)
-        elif decision := choose():
+        elif decision := self._is_bounded(callee, cost, features) and choose():
             self._added[caller] += max(cost, 1)
+            self._copied[callee] += cost * (self._facts.copies(callee, features["callee_users"]) > 0)
         self._refused.add((caller, callee))
         return decision
+
+    def _is_bounded(self, callee: str, cost: int, features: Mapping[str, int]) -> bool:
+        copies = self._facts.copies(callee, features["callee_users"])
+        return copies <= 0 or self._copied[callee] + cost * copies <= _MOST_COPIED
 
     def _is_owed(self, callee: str, cost: int, features: Mapping[str, int]) -> bool:
         if not self._added:

@@ -1,7 +1,7 @@
 """Measuring what an inlining policy's choices are worth in one link, many of them in each compile.
 
-A flip reverses the choice for one callee in every module. Flips that change different functions share a
-compile, and the link model tells their effects apart.
+A flip reverses the choice for one callee, and for all that the linker folds with it, in every module. Flips
+that change different functions share a compile, and the link model tells their effects apart.
 """
 
 from collections import defaultdict
@@ -26,8 +26,8 @@ _SUREST = 6.0  # a score beyond this makes a flip no less likely to be tried
 
 @dataclass
 class Flip:
-    callee: str
     inlines: bool
+    callees: set[str] = field(default_factory=set)
     sites: defaultdict[int, list[Site]] = field(default_factory=lambda: defaultdict(list))  # by unit
     writes: set[str] = field(default_factory=set)
     seen: list[Array] = field(default_factory=list)  # at the sites that are in live code
@@ -61,12 +61,15 @@ def measure_flips(
 
 
 def _possible_flips(episodes: Mapping[int, NamedEpisode], linked: Linked) -> list[Flip]:
-    flips: dict[tuple[str, bool], Flip] = {}
+    flips: dict[tuple[str | int, bool], Flip] = {}
     for unit, episode in episodes.items():
         holders = _Holders(unit, episode, linked)
         for site, row in episode.seen.items():
             callee, inlines = holders.key(site[1]), not episode.decisions[site]
-            flip = flips.setdefault((callee, inlines), Flip(callee, inlines))
+            piece = linked.pieces.get(callee)
+            group = piece.fold if piece and linked.weights[callee] < piece.size else callee
+            flip = flips.setdefault((group, inlines), Flip(inlines))
+            flip.callees.add(callee)
             flip.sites[unit].append(site)
             if live := holders.of(site[0]):
                 flip.writes |= live
@@ -98,8 +101,8 @@ class _Holders:
 def _packed(flips: Sequence[Flip], count: int) -> list[dict[Experiment, Flip]]:
     batches = [(Batch(), dict[Experiment, Flip]()) for _ in range(count)]
     for flip in flips:
-        callee = frozenset([flip.callee])
-        experiment = Experiment(flip.callee, "", {}, callee | flip.writes, 0, Shift.USUALLY, callee)
+        callees = frozenset(flip.callees)
+        experiment = Experiment(callees, "", {}, callees | flip.writes, 0, Shift.USUALLY, callees)
         for batch, group in batches:
             if batch.take(experiment):
                 group[experiment] = flip
@@ -119,7 +122,7 @@ def _tasks(
         for unit, sites in flip.sites.items():
             if unit not in fixed:
                 fixed[unit] = dict(episodes[unit].decisions.items())
-            fixed[unit].update(dict.fromkeys([sites[0][1], *sites], flip.inlines))
+            fixed[unit].update(dict.fromkeys([*(site[1] for site in sites), *sites], flip.inlines))
     return [
         (subjects[unit], partial(play_named, network=network, fixed=each)) for unit, each in fixed.items()
     ]
