@@ -38,7 +38,8 @@ def test_an_interpreters_loop_gets_no_choice_of_its_own_but_fast_allocation(clan
     ("undoes", "code", "charged"), [(False, 104, 0), (False, 115, -22), (True, 96, 0), (True, 85, 22)]
 )
 def test_a_frame_pointer_that_slows_a_quick_path_must_save_more(undoes, code, charged):
-    experiment = Experiment(None, (FRAME_POINTER, undoes), {}, frozenset(["f"]), 0, Shift.NONE)
+    kind = (settings.UNDO, FRAME_POINTER) if undoes else FRAME_POINTER
+    experiment = Experiment(None, kind, {}, frozenset(["f"]), 0, Shift.NONE)
     before, after = (Linked({"f": Piece(0, (), size)}, {}) for size in (100, code))
     settings.charge_for_run_time([experiment], before, after)
     assert experiment.gain == charged

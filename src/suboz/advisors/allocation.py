@@ -8,6 +8,7 @@ one for each. Plans rely on these rules, so a released style never changes.
 from math import inf, isnan, log2, sqrt
 from struct import Struct
 
+from suboz.compiler.affinity import OneCore
 from suboz.compiler.channel import EVICT, PRIORITY
 from suboz.compiler.process import Guard
 from suboz.compiler.quick_host import QuickHost
@@ -63,19 +64,34 @@ class Allocation:
     """Answers both advisors of one compile, which must have the LLVM `options`. With no style, it is idle."""
 
     def __init__(self, guard: Guard, usual: str, by_function: "Mapping[str, str]") -> None:
-        def host(advisor: str, rule: "Callable[[Style, Fields], Answerer]") -> QuickHost:
-            base = guard.path(advisor)
-            return QuickHost(advisor, base, lambda name, at: rule(STYLES[by_function.get(name, usual)], at))
-
-        self._hosts = [host(PRIORITY, ranking), host(EVICT, evicting)] if usual else []
-        self.options = [option for host in self._hosts for option in host.options]
+        self._guard, self._usual, self._by_function = guard, usual, by_function
+        self._core = OneCore()
+        self._hosts: list[QuickHost] = []
+        self.options: list[str] = []
 
     def __enter__(self) -> "Allocation":
+        if self._usual:
+            self._core.__enter__()  # before the threads start, as they inherit it
+            try:
+                self._start(PRIORITY, ranking)
+                self._start(EVICT, evicting)
+            except BaseException:
+                self.__exit__()
+                raise
         return self
 
     def __exit__(self, *_: object) -> None:
         for host in self._hosts:
             host.close()
+        if self._usual:
+            self._core.__exit__()
+
+    def _start(self, advisor: str, rule: "Callable[[Style, Fields], Answerer]") -> None:
+        def answerer_for(function: str, fields: "Fields") -> "Answerer":
+            return rule(STYLES[self._by_function.get(function, self._usual)], fields)
+
+        self._hosts.append(host := QuickHost(advisor, self._guard.path(advisor), answerer_for))
+        self.options += host.options
 
 
 def ranking(style: Style, fields: "Fields") -> "Answerer":

@@ -9,6 +9,7 @@ from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import ATTRIBUTES, FRAME_POINTER, NO_TAIL_CALLS, SETTINGS
 from suboz.tune.unit import SETTING, Choices
 
+UNDO = "undo"
 _FRAME_POINTER_BYTES = 12  # its saving hardly grows with the function
 _UNDOING_PROMISE = 0.2  # the shipped policy gives every function a frame pointer, and most gain by it
 
@@ -35,11 +36,11 @@ def has_frame_pointer(view: UnitView, name: str) -> bool:
 def charge_for_run_time(experiments: Iterable[Experiment], before: Linked, after: Linked) -> None:
     """Correct the gains of those that add or remove a frame pointer."""
     for experiment in experiments:
-        if experiment.kind in ((FRAME_POINTER, False), (FRAME_POINTER, True)):
+        if experiment.kind in (FRAME_POINTER, (UNDO, FRAME_POINTER)):
             (key,) = experiment.writes
             if key in before.pieces and key in after.pieces:
                 old, new = before.pieces[key].code, after.pieces[key].code
-                adds = experiment.kind == (FRAME_POINTER, False)
+                adds = experiment.kind == FRAME_POINTER
                 experiment.toll = frame_pointer_toll(new, old) if adds else -frame_pointer_toll(old, new)
                 experiment.gain -= experiment.toll
 
@@ -68,6 +69,6 @@ def propose(survey: Survey) -> Iterator[Experiment]:
                     expected = min(expected, _FRAME_POINTER_BYTES) + expected / 4
                 choice = SETTING, name, setting.group
                 undoes = view.choices.get(choice) == label
-                change, kind = {choice: None if undoes else label}, (label, undoes)
+                change, kind = {choice: None if undoes else label}, (UNDO, label) if undoes else label
                 expected *= _UNDOING_PROMISE if undoes else 1
                 yield Experiment((index, name, label), kind, {index: change}, writes, expected, shift)
