@@ -56,9 +56,10 @@ class Search:
 
     def rounds(self) -> Iterator[None]:
         """Search until the deadline or until nothing is left to try, pausing after each round."""
-        idle = 0
+        idle, window, is_opening = 0, list[int](), False
         while idle < len(self._queue) and time.time() < self.deadline:
-            window = self._next_window()
+            # A window that has just had its opening goes on to inlining, before the next has its own.
+            window = window if is_opening else self._next_window()
             is_opening = not self._unopened.isdisjoint(window)
             self._unopened.difference_update(window)
             planned = self._plan(window, is_opening)
