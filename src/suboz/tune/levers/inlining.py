@@ -19,6 +19,7 @@ _CALL_COST = 35  # what LLVM credits a call with
 _FUNCTION_BYTES = 25  # entry, exit and unwind data
 _WORTH_A_FRAME_POINTER = 60  # in cost
 _FEW_CALLS = 3
+_CHANCE_OF_FOLDING = 0.02  # that a body folds away in its callers, although LLVM cannot foresee it
 
 
 class Site(NamedTuple):
@@ -116,9 +117,10 @@ def _flip(
     if vanishes and copies == 1:
         mean = _FUNCTION_BYTES if to_inline else -_FUNCTION_BYTES
     kind = ("callee" if is_whole else "site", to_inline, vanishes, copies == 1)
-    return Experiment(
-        name, kind, dict(changes), writes, upside(mean, spread), Shift.USUALLY, frozenset([callee])
-    )
+    expected = upside(mean, spread)
+    if to_inline and vanishes and copies <= _FEW_CALLS:
+        expected = max(expected, survey.linked.weights.get(callee, 0) * _CHANCE_OF_FOLDING)
+    return Experiment(name, kind, dict(changes), writes, expected, Shift.USUALLY, frozenset([callee]))
 
 
 def _chains(survey: Survey, only_calls: list[tuple[str, list[Site]]]) -> Iterator[Experiment]:
