@@ -1,10 +1,12 @@
 """How quickly each algorithm learns, and what an episode costs.
 
     python benchmarks/training.py curves work --plot docs/training.svg
+    python benchmarks/training.py links work
     python benchmarks/training.py episodes work
 
 `curves` clones LLVM's inliner on the smaller modules of six C++ projects, trains from that clone with each
 algorithm, and measures on a project that none of them sees. Finished runs in the folder are kept.
+`links` links that project with lld under each final policy.
 `episodes` times the PPO policy from `curves`, or the clone, against its own replies read from a file.
 """
 
@@ -15,6 +17,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from projects import DEFAULT_SOURCES, EVALUATION, load, shell
@@ -23,12 +26,15 @@ from training_plot import plot
 
 from suboz.compiler.channel import INLINE, replay_inlining
 from suboz.compiler.command import llvm_flags
+from suboz.compiler.elf import read_elf
 from suboz.compiler.process import Guard
+from suboz.compiler.toolchain import cxx_driver
 from suboz.shipped.options import X86_64
 from suboz.train.checkpoint import load_network, read_checkpoint
-from suboz.train.corpus import load_corpus
+from suboz.train.corpus import Link, load_corpus
+from suboz.train.corpus_writer import write_corpus
 from suboz.train.deciding import NetworkPolicy
-from suboz.train.episode import Subject, play, play_policy, play_sampled
+from suboz.train.episode import OBJECT, Compilation, Subject, play, play_policy, play_sampled
 from suboz.train.network import Network
 from suboz.workers import CompilerPath
 
@@ -42,7 +48,12 @@ EPISODE_LIMIT = 1.2
 def prepare(work: Path, sources: Path, clang: str) -> None:
     """Make the corpora `seen` and UNSEEN, and the run `cloning`."""
     flags = target_flags(X86_64)
-    make_corpus(load(EVALUATION, sources, [UNSEEN])[0], flags, clang, work / UNSEEN)
+    if not (work / UNSEEN).exists():
+        library = load_corpus(
+            make_corpus(load(EVALUATION, sources, [UNSEEN])[0], flags, clang, work / "unlinked")
+        )
+        program = Link(UNSEEN, library.links[0].modules, frozenset(["main"]), "safe")
+        write_corpus(replace(library, links=(program,)), work / UNSEEN)
     if not (work / "seen").exists():
         parts = [make_corpus(each, flags, clang, work / each.name) for each in load(TRAINING, sources, SEEN)]
         shell(["suboz", "corpus", "merge", "--force", "-o", "all", *map(str, parts)], work)
@@ -67,6 +78,31 @@ def curves(work: Path, algorithms: list[str], picture: Path | None) -> None:
         print(f"{name}: 2% at {first}; {last.saving:.2%} at {last.seconds:.0f} s, {last.compiles} compiles")
     if picture:
         picture.write_text(plot(found, f"Linked size of {UNSEEN} below -Oz"), encoding="utf-8")
+
+
+def really_linked(work: Path, network: Network | None) -> int:
+    """The size of UNSEEN from lld, as a check on the model of the link."""
+    corpus = load_corpus(work / UNSEEN)
+    clang = CompilerPath(corpus.compiler())
+    with Guard() as guard:
+        objects = []
+        for module in corpus.modules:
+            policy = network and NetworkPolicy(network)
+            with Compilation(Subject(module, clang), [INLINE] if policy else []) as compilation:
+                for question in compilation:
+                    compilation.reply(policy.decide(question))
+                compilation.finish()
+                objects.append(guard.write(f"{len(objects)}.o", compilation.guard.read(OBJECT)))
+        linking = [cxx_driver(clang), "-fuse-ld=lld", "-Wl,--gc-sections,--icf=safe"]
+        shell([*linking, *objects, "-o", guard.path("image")], work)
+        return read_elf(guard.path("image")).stored_size()
+
+
+def links(work: Path) -> None:
+    plain = really_linked(work, None)
+    for name in STEPS:
+        size = really_linked(work, load_network(work / name))
+        print(f"{name}: {size:,} bytes against {plain:,}, {1 - size / plain:.2%} smaller")
 
 
 def timed(call: Callable[[], object]) -> tuple[float, float]:
@@ -123,7 +159,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["curves", "episodes"])
+    parser.add_argument("what", choices=["curves", "links", "episodes"])
     parser.add_argument("work", type=Path, help="a folder for the corpora and the runs")
     parser.add_argument("--sources", type=Path, default=DEFAULT_SOURCES, help="where sources are unpacked")
     parser.add_argument("--clang", default="clang-22")
@@ -135,6 +171,8 @@ def main() -> None:
     prepare(work, args.sources, args.clang)
     if args.what == "curves":
         curves(work, args.algorithms, args.plot)
+    elif args.what == "links":
+        links(work)
     else:
         episodes(work, args.runs)
 

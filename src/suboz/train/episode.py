@@ -23,7 +23,7 @@ from suboz.tune.objects import Pieces, read_pieces
 from suboz.workers import CompilerPath
 
 TIMEOUT = 120.0
-_OBJECT, _REMARKS = "module.o", "regalloc.yaml"
+OBJECT, _REMARKS = "module.o", "regalloc.yaml"
 _SECTIONS = ("-ffunction-sections", "-fdata-sections")  # so that each function lives or dies alone
 _NAMING = (*llvm_flags(*NAMING_OPTIONS), f"-Rpass-missed={REMARK_FILTER}", "-fno-caret-diagnostics")
 
@@ -60,7 +60,7 @@ class Compilation(Session):
         if subject.measures_spills:
             flags += _saving_remarks("^regalloc$", guard.path(_REMARKS))
         super().__init__(
-            lambda channels: subject.module.argv(subject.compiler, guard.path(_OBJECT), [*channels, *flags]),
+            lambda channels: subject.module.argv(subject.compiler, guard.path(OBJECT), [*channels, *flags]),
             advisors,
             timeout=subject.timeout,
             guard=guard,
@@ -77,7 +77,7 @@ class Compilation(Session):
                 f"the compiler ended with {ending}: {first_error(finished.stderr.decode(errors='replace'))}",
                 fix="make the corpus again with this compiler, or leave the module out",
             )
-        binary = parse_binary(self.guard.read(_OBJECT), "its object")
+        binary = parse_binary(self.guard.read(OBJECT), "its object")
         spills = read_spill_costs(self.guard.path(_REMARKS)) if self._subject.measures_spills else {}
         return Episode(read_pieces([binary], self._subject.unit), spills)
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from suboz.compiler.channel import INLINE
+from suboz.compiler.channel import EVICT, INLINE, PRIORITY
 from suboz.errors import SubozError
 from suboz.train.algorithm import Algorithm, State, option
 from suboz.train.credit import function_costs
@@ -22,6 +22,9 @@ from suboz.train.network import Array, Layers, Network, forward
 
 _BATCH = 1024
 _LARGEST_DELTA = 500  # bytes; the growth limit's penalty is 2**31
+# Hundreds of allocation decisions share one reward, so they need less noise and shorter steps.
+_BOLDNESS = {INLINE: 1.0, PRIORITY: 0.5, EVICT: 0.25}
+_SCALED = "priority takes half of it, and evict a quarter"
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,9 @@ class Settings:
     )
     modules: int = option(8, "modules in a step")
     episodes: int = option(2, "of each module in a step; at least 2")
-    temperature: float = option(2.0, "of the sampled actions; higher explores more")
+    temperature: float = option(2.0, f"of the sampled actions; {_SCALED}")
     updates: int = option(20, "gradient updates in a step")
-    learning_rate: float = option(0.002, "of Adam")
+    learning_rate: float = option(0.002, f"of Adam; {_SCALED}")
     clip: float = option(0.3, "how far a step may move an action's probability, as a ratio")
     entropy: float = option(0.003, "weight of the bonus for staying undecided")
 
@@ -79,7 +82,7 @@ class Ppo(Algorithm[Settings]):
         subjects = self.bench.draw(settings.modules, random)
         played = self.bench.run(
             [
-                (subject, partial(player, network=network, seed=int(seed), temperature=settings.temperature))
+                (subject, partial(player, network=network, seed=int(seed), temperature=self._temperature))
                 for subject in subjects
                 for seed in random.integers(1 << 62, size=size)
             ]
@@ -104,6 +107,10 @@ class Ppo(Algorithm[Settings]):
             for index, episode in enumerate(group)
         ]
 
+    @property
+    def _temperature(self) -> float:
+        return self.settings.temperature * _BOLDNESS[self.advisor]
+
     @cached_property
     def _descent(self) -> Descent:
         advisor, settings = self.advisor, self.settings
@@ -111,12 +118,12 @@ class Ppo(Algorithm[Settings]):
         def loss(layers: Layers, batch: Any) -> tuple[Any, dict[str, Any]]:
             inputs, legal, actions, old_scores, advantages = batch
             scores = forward(layers, inputs)
-            log_ratio = log_probability(advisor, scores, legal, actions, settings.temperature)
-            log_ratio -= log_probability(advisor, old_scores, legal, actions, settings.temperature)
+            log_ratio = log_probability(advisor, scores, legal, actions, self._temperature)
+            log_ratio -= log_probability(advisor, old_scores, legal, actions, self._temperature)
             ratio = jnp.exp(jnp.minimum(log_ratio, 10))
             clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
             gain = jnp.minimum(ratio * advantages, clipped * advantages).mean()
-            doubt = entropy(advisor, scores / settings.temperature, legal).mean()
+            doubt = entropy(advisor, scores / self._temperature, legal).mean()
             figures = {
                 "entropy": doubt,
                 "kl": (ratio - 1 - log_ratio).mean(),
@@ -124,4 +131,9 @@ class Ppo(Algorithm[Settings]):
             }
             return -gain - settings.entropy * doubt, figures
 
-        return Descent(optax.chain(optax.clip_by_global_norm(1.0), optax.adam(settings.learning_rate)), loss)
+        return Descent(
+            optax.chain(
+                optax.clip_by_global_norm(1.0), optax.adam(settings.learning_rate * _BOLDNESS[advisor])
+            ),
+            loss,
+        )
