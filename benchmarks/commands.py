@@ -78,7 +78,8 @@ KINDS = {
             "log show": "suboz log show log",
             "log show --json": "suboz log show log --json",
             "log stats": "suboz log stats log",
-            "log convert": "suboz log convert log out --to protobuf",
+            "log convert --to protobuf": "suboz log convert log out --to protobuf",
+            "log convert --to pbtxt": "suboz log convert log out --to pbtxt",
         },
     ),
     "model": Kind(

@@ -150,6 +150,7 @@ def sizes_in(folder):
     ],
     ids=["make-bfd", "make-lld", "cmake-make", "cmake-ninja", "meson", "autotools", "link"],
 )
+@pytest.mark.usefixtures("shipped_policy")
 def test_a_recipe_tunes_and_a_fresh_checkout_replays(clang, environment, tmp_path, heading, tools, settings):
     require("ar", *tools)
     if clang == bundled_clang() and (settings or heading == "Meson"):
@@ -180,6 +181,7 @@ def test_a_recipe_tunes_and_a_fresh_checkout_replays(clang, environment, tmp_pat
     assert all(plain > size for plain, size in zip(sizes_in(checkout), tuned, strict=True))
 
 
+@pytest.mark.usefixtures("shipped_policy")
 def test_the_ccache_recipe_tunes_and_replays(environment, tmp_path):
     require("ccache", "make", "ar")
     write_files(tmp_path, FILES)
