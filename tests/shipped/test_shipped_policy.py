@@ -298,3 +298,13 @@ def test_a_function_is_copied_only_a_few_times(eagerly):
     callers = [f"void caller{n}(int x) {{ popular(x); sink(x, {n}); }}" for n in range(12)]
     assert "popular" not in eagerly(text + "".join(callers[:2]))
     assert "popular" in eagerly(text + "".join(callers))
+
+
+def test_functions_that_the_linker_would_fold_count_as_one(eagerly):
+    def instances(argument):
+        body = f"sink(x, {argument}); sink(x, 2); sink(x, 3);"
+        callers = (f"void caller{n}(int x) {{ same<{n}>(x); sink(x, {n}); }}" for n in range(12))
+        return f"template <int N> void same(int x) {{ {body} }}" + "".join(callers)
+
+    assert "same" not in eagerly(instances("N"))
+    assert eagerly(instances("1")).count("same") == 12

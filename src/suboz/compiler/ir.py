@@ -93,6 +93,11 @@ def read_definitions(ir_text: str) -> dict[str, str]:
     return {_symbol(head[1]): f"define {text}" for text in texts if (head := _HEAD.match(text))}
 
 
+def instruction_count(definition: str) -> int:
+    """Nearly. It is the same with -g."""
+    return definition.count("\n  ") - definition.count("\n    #dbg_")
+
+
 def read_bulky_types(ir_text: str) -> set[str]:
     """The named types that hold a long array, at any depth."""
     types = _TYPE.findall(ir_text.partition("\ndefine ")[0])

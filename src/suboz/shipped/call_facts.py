@@ -9,7 +9,8 @@ from functools import cached_property
 
 from suboz.advisors.safeguards import STANDARD_LIBRARY, sees_inlining
 from suboz.compiler import ir
-from suboz.graphs import components, reachable
+from suboz.graphs import reachable
+from suboz.shipped.twins import Twins
 
 FACTS = (
     "callee_is_local",
@@ -66,13 +67,16 @@ class CallFacts:
             for name in (caller, callee)
         )
 
-    def copies(self, callee: str, users: int) -> int:
-        """How many more copies of its body there are once all calls are inlined. `users` is LLVM's count,
-        which has one more for a function that other files can see."""
-        if (function := self._functions.get(callee)) is None:
+    def copies(self, caller: str, callee: str, users: int) -> int:
+        """How many more copies of the callee's body there are once all its calls are inlined. `users` is
+        LLVM's count, which has one more for a function that other files can see."""
+        if not self.is_open(caller, callee):
             return users
+        function = self._functions[callee]
         can_vanish = function.is_local or function.linkage.startswith("linkonce")
-        return users - (not function.is_local) - (can_vanish and callee not in self._addressed)
+        # Functions that the linker folds share one body now, and will not unless their callers fold too.
+        sharers = max(self._twins.identical(callee) - self._twins.identical(caller), 0) + 1
+        return (users - (not function.is_local)) * sharers - (can_vanish and callee not in self._addressed)
 
     def callees(self, name: str) -> frozenset[str]:
         return self._functions[name].calls if name in self._functions else frozenset()
@@ -97,12 +101,12 @@ class CallFacts:
                 callee.endswith(_DESTRUCTORS),
                 len(callee),
                 self._callers[callee],
-                _lines(text),
+                ir.instruction_count(text),
                 len(function.calls),
                 " personality " in text,
                 callee in function.calls,
                 text.count(" = alloca "),
-                self._twins[callee],
+                self._twins.alike(callee),
                 "IP" in callee,  # a template of pointers, whose twins may be in other files
             )
         if caller not in self._of_caller:
@@ -111,9 +115,9 @@ class CallFacts:
                 function.is_local,
                 function.linkage.startswith("linkonce"),
                 bool(STANDARD_LIBRARY.match(caller)),
-                _lines(text),
+                ir.instruction_count(text),
                 " personality " in text,
-                self._twins[caller],
+                self._twins.alike(caller),
             )
         is_in_source = callee in self._functions[caller].calls
         return (*self._of_callee[callee], *self._of_caller[caller], is_in_source, *self._of_module)
@@ -166,23 +170,9 @@ class CallFacts:
         }
 
     @cached_property
-    def _twins(self) -> dict[str, int]:
-        """How many other functions have the same outline. The linker may fold those, unless inlined."""
-        shapes: dict[str, int] = {}
-        numbers: dict[object, int] = {}
-        for group in components({name: function.calls for name, function in self._functions.items()}):
-            own = set(group)
-            for name in group:
-                callees = frozenset(shapes.get(callee, callee) for callee in self.callees(name) - own)
-                shapes[name] = numbers.setdefault((_lines(self._definitions[name]), callees), len(numbers))
-        counts = Counter(shapes.values())
-        return {name: counts[shape] - 1 for name, shape in shapes.items()}
+    def _twins(self) -> Twins:
+        return Twins(self._functions, self._definitions)
 
     @cached_property
     def _bulky_types(self) -> set[str]:
         return ir.read_bulky_types(self._text)
-
-
-def _lines(definition: str) -> int:
-    """Instructions, so that -g changes nothing."""
-    return definition.count("\n  ") - definition.count("\n    #dbg_")

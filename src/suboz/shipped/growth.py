@@ -33,15 +33,14 @@ class Growth:
         if self._is_owed(callee, cost, features):
             self._added[caller] += self._inside(callee)
             self._give_constants.add(caller)
-        elif decision := self._is_bounded(callee, cost, features) and choose():
-            self._added[caller] += max(cost, 1)
-            self._copied[callee] += cost * (self._facts.copies(callee, features["callee_users"]) > 0)
+        else:
+            copies = self._facts.copies(caller, callee, features["callee_users"])
+            is_bounded = copies <= 0 or self._copied[callee] + cost * copies <= _MOST_COPIED
+            if decision := is_bounded and choose():
+                self._added[caller] += max(cost, 1)
+                self._copied[callee] += cost * (copies > 0)
         self._refused.add((caller, callee))
         return decision
-
-    def _is_bounded(self, callee: str, cost: int, features: Mapping[str, int]) -> bool:
-        copies = self._facts.copies(callee, features["callee_users"])
-        return copies <= 0 or self._copied[callee] + cost * copies <= _MOST_COPIED
 
     def _is_owed(self, callee: str, cost: int, features: Mapping[str, int]) -> bool:
         if not self._added:
