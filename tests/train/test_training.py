@@ -27,7 +27,6 @@ from suboz.train.network import Network
 
 cloning, es, ppo = (pytest.importorskip(f"suboz.train.{name}") for name in ("cloning", "es", "ppo"))
 VERSION_1 = Path(__file__).with_name("data") / "version1.npz"
-QUICK = {"ppo": ppo.Settings(modules=1, updates=4), "es": es.Settings(pairs=2, noise=0.5)}
 
 
 @pytest.fixture(scope="module")
@@ -96,8 +95,10 @@ def test_partial_rewards_teach_not_to_copy(corpora, clang, tmp_path):
     assert curve[0].saving < -0.1 and curve[-1].saving >= 0
 
 
-@pytest.mark.parametrize(("advisor", "objective"), [(EVICT, "speed"), (PRIORITY, "size")])
-def test_allocation_is_cloned_and_trained(tmp_path_factory, clang, tmp_path, advisor, objective):
+@pytest.mark.parametrize(
+    ("advisor", "objective", "temperature"), [(EVICT, "speed", 8), (PRIORITY, "size", 2)]
+)
+def test_allocation_is_cloned_and_trained(tmp_path_factory, clang, tmp_path, advisor, objective, temperature):
     corpus = sample_corpus(tmp_path_factory, clang)
     corpus, options = (
         corpus.only(corpus.modules[:1]),
@@ -106,12 +107,17 @@ def test_allocation_is_cloned_and_trained(tmp_path_factory, clang, tmp_path, adv
     warm = train_here("cloning", corpus, None, tmp_path / "clone", clang, **options).checkpoint.network
     figures = logged(tmp_path / "clone")
     assert figures["train/agreement", 1] > 0.9 if advisor == EVICT else figures["train/surprise", 1] < 0.5
-    for algorithm, chosen in QUICK.items():
+    # Bold enough that one step on one small module sees a difference.
+    bold = {
+        "ppo": ppo.Settings(modules=1, updates=4, temperature=temperature),
+        "es": es.Settings(pairs=2, noise=0.5),
+    }
+    for algorithm, chosen in bold.items():
         train_here(algorithm, corpus, None, tmp_path / algorithm, clang, chosen, warm=warm, **options)
         assert weights(tmp_path / algorithm) != weights(tmp_path / "clone")
 
 
-@pytest.mark.parametrize("algorithm", QUICK)
+@pytest.mark.parametrize("algorithm", ["ppo", "es"])
 def test_ctrl_c_and_the_same_command_give_the_unbroken_result(corpora, cloned, clang, tmp_path, algorithm):
     def command(name):
         sizes = {"ppo": ["--modules", "1"], "es": ["--pairs", "2", "--noise", "0.5"]}[algorithm]
