@@ -15,7 +15,7 @@ from suboz.compiler.quick_host import QuickHost
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
 
     from suboz.compiler.quick_host import Answerer, Fields
 
@@ -116,6 +116,7 @@ def evicting(style: Style, fields: "Fields") -> "Answerer":
         view = memoryview(question)
         mask, is_hint = (view[fields[name]].cast("q") for name in ("mask", "is_hint"))
         uses, sizes, urgent, broken_hints, weights = (view[fields[row]].cast("f").tolist() for row in _ROWS)
+        worths: Sequence[float]
         if style.worth == _DENSITY:
             worths = [count / (size + 0.5) for count, size in zip(uses, sizes, strict=True)]
         else:  # an infinite weight arrives as NaN

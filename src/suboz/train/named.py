@@ -41,7 +41,7 @@ def reads_facts(network: Network) -> bool:
 
 def play_named(subject: Subject, network: Network, fixed: Mapping[Site | str, bool]) -> NamedEpisode:
     """`fixed` has the decisions for some sites, and for other calls to some callees."""
-    has_facts, guard, seen = reads_facts(network), Guard(), {}
+    has_facts, guard, seen = reads_facts(network), Guard(), dict[Site, Array]()
     options = [*NAMING_OPTIONS, *(dump_options(guard) if has_facts else ())]
     flags = [*llvm_flags(*options), f"-Rpass-missed={REMARK_FILTER}", _QUIET]
 

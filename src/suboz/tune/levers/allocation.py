@@ -66,7 +66,8 @@ def best_styles(tried: Iterable[Experiment], least_gain: float) -> list[Experime
     """
     by_function = defaultdict(list)
     for experiment in tried:
-        by_function[*experiment.changes, experiment.writes].append(experiment)
+        (unit,) = experiment.changes
+        by_function[unit, experiment.writes].append(experiment)
     by_unit = defaultdict(list)
     for (unit, _), rivals in by_function.items():
         best = max(rivals, key=lambda experiment: experiment.gain)
