@@ -122,5 +122,6 @@ def test_the_benchmarks_take_the_options_that_the_manual_gives_them():
     commands = re.findall(r"python (benchmarks/\w+\.py)([^`\n]*)", text)
     assert commands
     for script, words in commands:
-        source = (DOCS.parent / script).read_text(encoding="utf-8")
+        files = (script, "benchmarks/projects.py")  # which adds the options that several share
+        source = "".join((DOCS.parent / name).read_text(encoding="utf-8") for name in files)
         assert all(f'"{option}"' in source for option in re.findall(r"(?<= )--[\w-]+", words)), script

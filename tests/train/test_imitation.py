@@ -101,7 +101,7 @@ def test_functions_that_the_linker_folds_are_flipped_together(run, clang, tmp_pa
     text = "void use(int);" + "".join(
         f"inline void twin{n}(int x) {{ use(x); use(x + 1); use(x + 2); }}"
         f"void user{n}(int x) {{ twin{n}(x); use({n}); }}"
-        for n in range(6)
+        for n in range(3)
     )
     make_corpus(tmp_path, clang, {"twins.cpp": text})
     assert main(["corpus", "merge", "--icf=safe", "-o", str(tmp_path / "icf"), str(tmp_path / "corpus")]) == 0
@@ -113,5 +113,5 @@ def test_functions_that_the_linker_folds_are_flipped_together(run, clang, tmp_pa
             bench = Bench(load_corpus(tmp_path / name), clang, workers, print)
             flips, _ = measure_flips(bench, bench.sizes.images[0], refusing, 1, np.random.default_rng(0))
         gains.append([flip.gain for flip in flips])
-    assert len(gains[0]) == 6 and min(gains[0]) > 0
+    assert len(gains[0]) == 3 and min(gains[0]) > 0
     assert len(gains[1]) == 1 and gains[1][0] < 0

@@ -13,7 +13,15 @@ from suboz.compiler.process import Guard
 from suboz.tune.checksum import checksum, covers_sections
 from suboz.tune.flags import allocation_for, flags_for, generated_objects, llvm_options
 from suboz.tune.plan import COMPILE, THIN_LTO, Entry
-from suboz.tune.table import ALLOCATIONS, CODE_GENERATOR_OPTIONS, PLAIN, family_of, is_withdrawn, lacks_system
+from suboz.tune.table import (
+    ALLOCATIONS,
+    CODE_GENERATOR_OPTIONS,
+    PLAIN,
+    WITHDRAWN,
+    family_of,
+    is_withdrawn,
+    lacks_system,
+)
 
 # Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.
 COMPILE_CPU_SECONDS, _LINK_CPU_SECONDS = 60, 600
@@ -23,7 +31,8 @@ _NOISE = b"Function in CSV file at line "
 
 def replay(command: Command, entry: Entry, extra: list[str]) -> tuple[bytes, bytes] | None:
     """Run `command` as `entry` says. Return its output and errors, or None if it must run again plainly."""
-    if is_withdrawn(entry.options, family_of(target_of(command))):
+    # Finding the target can take a run of the compiler.
+    if WITHDRAWN.keys() & entry.options and is_withdrawn(entry.options, family_of(target_of(command))):
         return None
     cpu_seconds = COMPILE_CPU_SECONDS if entry.kind == COMPILE else _LINK_CPU_SECONDS
     cpu_seconds += (len(entry.decisions) + len(entry.settings)) // 10

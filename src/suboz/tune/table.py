@@ -30,9 +30,12 @@ def family_of(triple: str) -> str:
     return next((family for family, starts in _FAMILIES.items() if triple.startswith(starts)), "")
 
 
+WITHDRAWN = {"outline-again": ARM}
+
+
 def is_withdrawn(options: list[str], family: str) -> bool:
     """Whether one of these options is known to miscompile for the target, so that no plan may use it."""
-    return family == ARM and "outline-again" in options
+    return any(WITHDRAWN.get(name) == family for name in options)
 
 
 def lacks_system(triple: str, flags: "tuple[str, ...] | list[str]") -> bool:
