@@ -4,12 +4,13 @@ Those features cannot tell a function that goes away with its last call from one
 what decides most of inlining's effect on size.
 """
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 
 from suboz.advisors.safeguards import STANDARD_LIBRARY, sees_inlining
 from suboz.compiler import ir
-from suboz.graphs import reachable
+from suboz.graphs import components, reachable
 from suboz.shipped.twins import Twins
 
 FACTS = (
@@ -50,15 +51,16 @@ class CallFacts:
         self._text = ir_text
         self._functions, self._definitions = ir.read_functions(ir_text), ir.read_definitions(ir_text)
         self._addressed = ir.read_addresses(ir_text)
-        self._callers = Counter(callee for function in self._functions.values() for callee in function.calls)
+        self._callers = defaultdict[str, list[str]](list)
+        for name, function in self._functions.items():
+            for callee in function.calls:
+                self._callers[callee].append(name)
         triple = ir_text.partition('target triple = "')[2][:200].partition('"')[0]
         self._is_bare_metal = "-none-" in f"{triple}-"
         is_cxx = any(name.startswith("_Z") for name in self._functions)
         self._of_module = is_cxx, " uwtable" in ir_text, triple.startswith("x86"), self._is_bare_metal
         self._of_callee: dict[str, tuple[int, ...]] = {}
         self._of_caller: dict[str, tuple[int, ...]] = {}
-        self._reach: dict[str, set[str]] = {}
-        self._delicate: dict[str, bool] = {}
 
     def is_open(self, caller: str, callee: str) -> bool:
         """Whether both are defined here for good, so that a policy may be asked."""
@@ -100,7 +102,7 @@ class CallFacts:
                 callee.startswith("_Z") and "EE" in callee,
                 callee.endswith(_DESTRUCTORS),
                 len(callee),
-                self._callers[callee],
+                len(self._callers[callee]),
                 ir.instruction_count(text),
                 len(function.calls),
                 " personality " in text,
@@ -127,28 +129,33 @@ class CallFacts:
 
         Questions do not show what a function has absorbed so far, so all that it can reach counts.
         """
-        absorbed = self._reached(callee)
-        if caller in self._kept_callers or any(map(self._is_delicate, absorbed)):
+        if caller in self._kept_callers or callee in self._reach_delicate:
             return False
-        if not any(" = alloca " in self._definitions[name] for name in absorbed):
+        if callee not in self._reach_locals:
             return True
         # A local whose address escapes would stop the caller's tail calls, and turn a loop into recursion.
         last_calls = ir.tail_calls(self._definitions[caller].replace(" call ", " tail call "))
-        may_loop = ir.ANY_POINTER in last_calls or any(caller in self._reached(name) for name in last_calls)
+        may_loop = ir.ANY_POINTER in last_calls or self._cycles[caller] in map(self._cycles.get, last_calls)
         return not (self._is_bare_metal or may_loop)
 
-    def _reached(self, name: str) -> set[str]:
-        functions = self._functions
-        if name not in self._reach:
-            starts = functions.keys() & {name}
-            self._reach[name] = reachable(starts, lambda caller: functions.keys() & functions[caller].calls)
-        return self._reach[name]
+    def _with_callers(self, names: Iterable[str]) -> set[str]:
+        return reachable(names, self._callers.__getitem__)
 
-    def _is_delicate(self, name: str) -> bool:
-        if name not in self._delicate:
-            text = self._definitions[name]
-            self._delicate[name] = name in self._observers or ir.has_bulky_local(text, self._bulky_types)
-        return self._delicate[name]
+    @cached_property
+    def _reach_locals(self) -> set[str]:
+        return self._with_callers(name for name, text in self._definitions.items() if " = alloca " in text)
+
+    @cached_property
+    def _reach_delicate(self) -> set[str]:
+        types = ir.read_bulky_types(self._text)
+        bulky = {name for name, text in self._definitions.items() if ir.has_bulky_local(text, types)}
+        return self._with_callers(bulky | self._observers)
+
+    @cached_property
+    def _cycles(self) -> dict[str, int]:
+        """Functions that can call each other have the same number."""
+        groups = components({name: function.calls for name, function in self._functions.items()})
+        return {name: number for number, group in enumerate(groups) for name in group}
 
     @cached_property
     def _observers(self) -> set[str]:
@@ -163,16 +170,10 @@ class CallFacts:
     @cached_property
     def _kept_callers(self) -> set[str]:
         """These must not grow, or LLVM might stop inlining an observer, or a helper into one."""
-        kept = set[str]().union(*map(self._reached, self._observers))
-        callers = (name for name in self._functions if self._observers and name not in kept)
-        return kept | {
-            name for name in callers if not self._observers.isdisjoint(self._functions[name].calls)
-        }
+        return reachable(self._observers, self.callees).union(
+            *(self._callers[name] for name in self._observers)
+        )
 
     @cached_property
     def _twins(self) -> Twins:
         return Twins(self._functions, self._definitions)
-
-    @cached_property
-    def _bulky_types(self) -> set[str]:
-        return ir.read_bulky_types(self._text)
