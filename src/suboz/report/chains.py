@@ -9,7 +9,7 @@ from suboz.report.data import Chain, Report, Row, changed_frames
 from suboz.report.demangle import demangle
 from suboz.tune.image import Image, Linked, link
 from suboz.tune.objects import Piece, name_of, read_pieces
-from suboz.tune.safety import _stack_depths as stack_depths
+from suboz.tune.safety import stack_depths
 
 _LONGEST_PATH = 12
 

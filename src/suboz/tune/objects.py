@@ -261,7 +261,10 @@ def _share_outlined(drafts: list[_Draft]) -> None:
     uses = Counter(
         ref for draft in drafts if draft.key not in outlined for ref in draft.refs if ref in outlined
     )
-    keys = {key: key.replace(name_of(key), f"{_OUTLINED}{draft.fold:x}") for key, draft in outlined.items()}
+    keys = {}
+    for key, draft in outlined.items():  # equal bytes may still call different functions
+        digest = zlib.crc32(" ".join(draft.refs).encode(errors="backslashreplace"), draft.fold)
+        keys[key] = key.replace(name_of(key), f"{_OUTLINED}{digest:x}")
     for draft in drafts:
         if draft.key not in outlined:
             draft.size += sum(outlined[ref].size / uses[ref] for ref in draft.refs if ref in outlined)

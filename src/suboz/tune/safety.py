@@ -52,7 +52,7 @@ class Safety:
         # A template that one file happens to instantiate can be all that another file links against.
         self._lent = {key for pieces in plain for key in needed.intersection(pieces.by_key) - pieces.strong}
         self.bare_metal = {unit.index for unit in units if lacks_system(unit.target, unit.flags)}
-        self._depths = [_stack_depths(part.pieces) if self.bare_metal else {} for part in linked.each]
+        self._depths = [stack_depths(part.pieces) if self.bare_metal else {} for part in linked.each]
 
     def faults(
         self, units: Sequence[Pieces], changed: Iterable[int], before: Linked, linked: Linked
@@ -89,7 +89,7 @@ class Safety:
     def _deepened(
         self, plain_depths: Mapping[str, int], before: Mapping[str, Piece], pieces: Mapping[str, Piece]
     ) -> set[str]:
-        depths = _stack_depths(pieces)
+        depths = stack_depths(pieces)
         over = [
             key
             for key, depth in depths.items()
@@ -174,7 +174,7 @@ def _moved(pieces: Pieces, plain: Pieces) -> set[str]:
     return faults
 
 
-def _stack_depths(pieces: Mapping[str, Piece]) -> dict[str, int]:
+def stack_depths(pieces: Mapping[str, Piece]) -> dict[str, int]:
     """The deepest chain of frames from each function, going once round any cycle."""
     graph = {key: piece.refs for key, piece in pieces.items() if piece.code or not piece.size}  # or an alias
     depths: dict[str, int] = {}
