@@ -3,6 +3,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,6 +39,9 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     descriptors = set(os.listdir("/dev/fd"))
     yield folder
+    deadline = time.monotonic() + 10  # a killed grandchild ends in its own time, and cannot be awaited
+    while processes_naming(folder) and time.monotonic() < deadline:
+        time.sleep(0.01)
     assert processes_naming(folder) == []
     assert list(folder.iterdir()) == []
     assert set(os.listdir("/dev/fd")) <= descriptors
