@@ -20,11 +20,16 @@ class Banner:
         self.has_configuration_file = "\nConfiguration file: " in text
 
 
+def locate(program: str) -> str | None:
+    """Its absolute path, by PATH if need be. Links stay unresolved, as clang++ is one."""
+    folders = [""] if os.sep in program else os.environ.get("PATH", os.defpath).split(os.pathsep)
+    paths = (os.path.abspath(os.path.join(folder, program)) for folder in folders)
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+
+
 def read_banner(compiler: str) -> Banner:
     """All of it is empty or zero for a compiler that is missing, or is not clang."""
-    folders = [""] if os.sep in compiler else os.environ.get("PATH", os.defpath).split(os.pathsep)
-    paths = (os.path.abspath(os.path.join(folder, compiler)) for folder in folders)
-    found = next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+    found = locate(compiler)
     if found is None:
         return Banner("")
     status = os.stat(found)

@@ -8,6 +8,7 @@ import json
 import os
 import time
 
+from suboz.compiler.banner import locate
 from suboz.compiler.binary import is_binary, parse_binary
 from suboz.compiler.command import KEEP_USE_ORDER, NO_OPTIMISER, SIZE_LEVELS, Command, Compile, Declined
 from suboz.compiler.process import Guard
@@ -37,10 +38,8 @@ def record(folder: str, command: Command | Declined, is_tuned: bool) -> None:
 
 
 def _located(program: str) -> str:
-    """The build's PATH may not be the tuner's. Links stay unresolved, as clang++ is one."""
-    folders = [""] if os.sep in program else os.get_exec_path()
-    paths = (os.path.abspath(os.path.join(folder, program)) for folder in folders)
-    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), program)
+    """The build's PATH may not be the tuner's."""
+    return locate(program) or program
 
 
 def _keep_files(command: Compile, base: str) -> dict[str, object]:
