@@ -255,7 +255,8 @@ def test_on_bare_metal_a_callee_with_locals_on_the_stack_is_not_inlined(eagerly)
         void caller(int x) { has_local(x); sink(x, 3); }
     """
     assert "has_local" not in eagerly(text)
-    assert "has_local" in eagerly(text, "--target=thumbv7em-none-eabi")
+    for flag in ("--target=thumbv7em-none-eabi", "--target=aarch64-unknown-elf", "-ffreestanding"):
+        assert "has_local" in eagerly(text, flag)
 
 
 def test_a_file_that_the_plan_no_longer_fits_gets_the_policy(clang, tmp_path):

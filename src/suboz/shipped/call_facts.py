@@ -10,6 +10,7 @@ from functools import cached_property
 
 from suboz.advisors.safeguards import STANDARD_LIBRARY, sees_inlining
 from suboz.compiler import ir
+from suboz.compiler.triple import lacks_system
 from suboz.graphs import components, reachable
 from suboz.shipped.twins import Twins
 
@@ -41,6 +42,7 @@ FACTS = (
     "is_x86",
     "is_bare_metal",
 )
+_FREESTANDING = '"no-builtins"'  # the only trace of -ffreestanding in IR; -fno-builtin leaves it too
 _DESTRUCTORS = ("D0Ev", "D1Ev", "D2Ev")
 
 
@@ -56,7 +58,7 @@ class CallFacts:
             for callee in function.calls:
                 self._callers[callee].append(name)
         triple = ir_text.partition('target triple = "')[2][:200].partition('"')[0]
-        self._is_bare_metal = "-none-" in f"{triple}-"
+        self._is_bare_metal = lacks_system(triple) or _FREESTANDING in ir_text
         is_cxx = any(name.startswith("_Z") for name in self._functions)
         self._of_module = is_cxx, " uwtable" in ir_text, triple.startswith("x86"), self._is_bare_metal
         self._of_callee: dict[str, tuple[int, ...]] = {}

@@ -8,10 +8,10 @@ import os
 
 from suboz.compiler.command import Compile, classify
 from suboz.compiler.process import Guard
+from suboz.compiler.triple import lacks_system
 from suboz.shipped.compile import compile_shipped
 from suboz.tune.plan import read_plan
 from suboz.tune.replay import replay, target_of
-from suboz.tune.table import lacks_system
 
 SHIPPED, PLANNED, FRAMES = "shipped", "planned", "frames"  # fields of a note, and suffixes of objects
 _FRAME_SIZES = ["-fstack-size-section"]  # the linker does not put them in the image

@@ -8,7 +8,7 @@ from suboz.compiler.command import linker_flags, llvm_flags
 from suboz.compiler.process import Guard
 from suboz.compiler.response import join_response
 from suboz.tune.plan import COMPILE, FULL_LTO, THIN_LTO, Entry
-from suboz.tune.table import ALL_OPTIONS, ALLOCATIONS, ATTRIBUTES, ONE_PIPELINE
+from suboz.tune.table import ALL_OPTIONS, ALLOCATIONS, ATTRIBUTES, ONE_PIPELINE, SHORT_PIPELINE
 
 OBJECT_NAME = "unit.o"
 _LAST_PASS = 2**31 - 1
@@ -17,7 +17,17 @@ _LONGEST_WORD = 100_000  # Linux refuses a word of 128 KiB
 # The inliner in LLVM's full-LTO pipeline cannot be advised. So it is told to refuse everything, and
 # the -Oz pipeline, whose inliner can be, runs on the whole program afterwards.
 _PIPELINES = {FULL_LTO: "forceattrs,lto<O2>,default<Oz>", THIN_LTO: "forceattrs,thinlto<O2>"}
-_ONE_PIPELINE = "forceattrs,globaldce,ipsccp,globalopt,cgscc(function-attrs,argpromotion),default<Oz>"
+_WHOLE_PROGRAM = "forceattrs,globaldce,ipsccp,globalopt,cgscc(function-attrs,argpromotion)"
+# A pre-link pipeline is the inliner and what simplifies around it. It leaves coroutines for later.
+_FINISH = (
+    "cgscc(coro-split),coro-cleanup,elim-avail-extern,rpo-function-attrs,"
+    "function(lower-constant-intrinsics,instsimplify,div-rem-pairs,tailcallelim,simplifycfg),"
+    "globaldce,constmerge,rel-lookup-table-converter"
+)
+_FULL_LTO_PIPELINES = {  # by the option that asks for it
+    SHORT_PIPELINE: f"{_WHOLE_PROGRAM},thinlto-pre-link<Oz>,{_FINISH}",
+    ONE_PIPELINE: f"{_WHOLE_PROGRAM},default<Oz>",
+}
 
 
 def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool = False) -> list[str]:
@@ -34,12 +44,16 @@ def flags_for(entry: Entry, options: list[str], guard: Guard, log_passes: bool =
         flags = llvm_flags(*options)
     else:
         options += NEVER_INLINE * (entry.kind == FULL_LTO)
-        is_short = entry.kind == FULL_LTO and ONE_PIPELINE in entry.options
-        pipeline = f"--lto-newpm-passes={_ONE_PIPELINE if is_short else _PIPELINES[entry.kind]}"
+        pipeline = f"--lto-newpm-passes={_pipeline(entry)}"
         flags = linker_flags(*llvm_flags(*options), pipeline, f"--lto-obj-path={guard.path(OBJECT_NAME)}")
     if max(map(len, flags), default=0) > _LONGEST_WORD:
         return ["@" + guard.write("flags.rsp", join_response(flags))]
     return flags
+
+
+def _pipeline(entry: Entry) -> str:
+    asked = [passes for name, passes in _FULL_LTO_PIPELINES.items() if name in entry.options]
+    return asked[0] if asked and entry.kind == FULL_LTO else _PIPELINES[entry.kind]
 
 
 def llvm_options(entry: Entry) -> list[str]:

@@ -10,6 +10,7 @@ from suboz.compiler.channel import replay_inlining
 from suboz.compiler.command import Command, linker_flags, llvm_flags
 from suboz.compiler.ir_dump import dump_options
 from suboz.compiler.process import Guard
+from suboz.compiler.triple import lacks_system
 from suboz.tune.checksum import checksum, covers_sections
 from suboz.tune.flags import allocation_for, flags_for, generated_objects, llvm_options
 from suboz.tune.plan import COMPILE, THIN_LTO, Entry
@@ -20,7 +21,6 @@ from suboz.tune.table import (
     WITHDRAWN,
     family_of,
     is_withdrawn,
-    lacks_system,
 )
 
 # Choices made for other code could send the compiler into a loop. CPU time ignores the machine's load.

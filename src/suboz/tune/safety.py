@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from suboz.advisors.named_calls import UNNAMED
 from suboz.advisors.safeguards import STANDARD_LIBRARY
+from suboz.compiler.triple import lacks_system
 from suboz.graphs import components, reachable
 from suboz.tune.image import Image, Linked
 from suboz.tune.objects import Piece, Pieces, name_of
 from suboz.tune.prepare import Prepared, function_key
 from suboz.tune.recursion import looping, recursive
-from suboz.tune.table import lacks_system
 from suboz.tune.unit import CALLEE, Choices, Unit
 
 BARE_METAL_STACK_GROWTH = 32  # bytes, in the deepest chain of direct calls from any function

@@ -38,13 +38,6 @@ def is_withdrawn(options: list[str], family: str) -> bool:
     return any(WITHDRAWN.get(name) == family for name in options)
 
 
-def lacks_system(triple: str, flags: "tuple[str, ...] | list[str]") -> bool:
-    """Bare metal. WebAssembly counts too: its stack is small, and can overflow into data unnoticed."""
-    parts = triple.split("-")[1:]
-    has_system = any(part not in ("none", "unknown", "pc", "elf", "eabi", "eabihf", "arm") for part in parts)
-    return not has_system or family_of(triple) == WASM or "-ffreestanding" in flags
-
-
 class Choice:
     """`text` is an LLVM option or a function attribute. Choices with one `group` exclude each other."""
 
@@ -174,7 +167,9 @@ ALLOCATIONS = {
 PLAIN = "plain"
 # In full LTO, LLVM's LTO pipeline gives way to the few passes that ours lacks. The link is faster.
 ONE_PIPELINE = "one-pipeline"
-_MARKS = {name: Choice(name, 0) for name in (PLAIN, ONE_PIPELINE)}
+# It also does without the late loop passes, which each compile has run already. The link is faster still.
+SHORT_PIPELINE = "short-pipeline"
+_MARKS = {name: Choice(name, 0) for name in (PLAIN, ONE_PIPELINE, SHORT_PIPELINE)}
 ALL_OPTIONS = OPTIONS | PASS_OPTIONS | EXPERIMENTAL | ALLOCATIONS | _MARKS
 
 # For one function.
