@@ -37,6 +37,7 @@ from suboz.tune.table import (
     EXPERIMENTAL,
     INLINE_ALWAYS,
     ONE_PIPELINE,
+    SHORT_PIPELINE,
     SKIPPABLE,
     X86,
     family_of,
@@ -137,8 +138,8 @@ def random_entry(unit, functions, chance, share):
 
     known = {name: c for name, c in ALL_OPTIONS.items() if c.group.lstrip("-") in unit.llvm_options}
     entry.options = some({name: c for name, c in known.items() if name not in EXPERIMENTAL}, share)
-    if unit.kind == FULL_LTO and chance.random() < 0.8:  # older plans lack it
-        entry.options.append(ONE_PIPELINE)
+    if unit.kind == FULL_LTO:  # stored plans can have any of the three pipelines
+        entry.options += chance.choices([[SHORT_PIPELINE], [ONE_PIPELINE], []], [8, 1, 1])[0]
     settings = {name: c for name, c in ATTRIBUTES.items() if name != INLINE_ALWAYS or unit.kind == THIN_LTO}
     for function in sorted(functions):
         entry.settings += [(function, name) for name in some(settings, 0.4 if family == X86 else share)]

@@ -29,6 +29,8 @@ _TYPE_NAME = re.compile(r'%[-\w$.]+|%"[^"]*"')
 _LONG_ARRAY = re.compile(r"\[(?:\d{3,} x|\d\d+ x [^i]|\d\d+ x i64)")
 _LOCAL = re.compile(r" = alloca (.*)")
 _RETURN_BLOCK = re.compile(rf"^([-\w$.]+):.*\n{_NO_CODE}  ret ", re.MULTILINE)
+_LABEL = re.compile(r"^([-\w$.]+):", re.MULTILINE)
+_SUCCESSOR = re.compile(r"label %([-\w$.]+)")
 ANY_POINTER = ""  # stands for the unknown target of an indirect call
 _STARTUP_SECTION = ".text.startup"  # where clang itself puts C++ initialisers
 
@@ -46,6 +48,12 @@ class Function(NamedTuple):
     @property
     def is_local(self) -> bool:
         return self.linkage in ("internal", "private")
+
+
+class Block(NamedTuple):
+    successors: list[str]
+    calls: list[str]
+    is_exceptional: bool  # it handles an exception, or never returns
 
 
 def read_functions(ir_text: str) -> dict[str, Function]:
@@ -91,6 +99,20 @@ def read_definitions(ir_text: str) -> dict[str, str]:
     """The text of every defined function, by its symbol's name."""
     texts = (text[: text.find("\n}\n") + 3] for text in f"\n{ir_text}\n".split("\ndefine ")[1:])
     return {_symbol(head[1]): f"define {text}" for text in texts if (head := _HEAD.match(text))}
+
+
+def read_blocks(definition: str) -> dict[str, Block]:
+    """By label, in the order of the text. The entry may have none, and then has the empty one."""
+    entry, *parts = _LABEL.split(definition.partition("\n")[2])
+    texts = ({"": entry} if entry.strip() else {}) | dict(zip(parts[::2], parts[1::2], strict=True))
+    return {
+        label: Block(
+            list(dict.fromkeys(_SUCCESSOR.findall(text))),
+            [_symbol(callee) for callee in _CALLED.findall(text) if not callee.startswith("llvm.")],
+            "\n  unreachable" in text or " = landingpad " in text,
+        )
+        for label, text in texts.items()
+    }
 
 
 def instruction_count(definition: str) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 
 from suboz.compiler.archive import is_archive, read_members
 from suboz.compiler.binary import parse_binary
@@ -13,9 +14,9 @@ from suboz.tune.flags import OBJECT_NAME, generated_objects
 from suboz.tune.objects import Pieces, local_key, read_pieces
 from suboz.tune.plan import COMPILE, FULL_LTO, Entry
 from suboz.tune.program import run_link
-from suboz.tune.speed import dispatchers
+from suboz.tune.speed import Flow, read_flows
 from suboz.tune.start import Shipped, Start, start_after_edit, start_from_plan, start_from_policy
-from suboz.tune.table import ONE_PIPELINE
+from suboz.tune.table import SHORT_PIPELINE
 from suboz.tune.unit import (
     OPTION,
     Choices,
@@ -29,7 +30,7 @@ from suboz.tune.unit import (
     try_entry,
 )
 
-_LTO_START: Choices = {(OPTION, ONE_PIPELINE): ONE_PIPELINE}
+_LTO_START: Choices = {(OPTION, SHORT_PIPELINE): SHORT_PIPELINE}
 _BITCODE_MAGIC = b"BC\xc0\xde"
 # Our pipeline runs without the summary that control-flow integrity and devirtualisation work from.
 _NEEDS_LTO_SUMMARY = ("@llvm.type.test", "@llvm.public.type.test", "@llvm.type.checked.load")
@@ -44,12 +45,16 @@ class Prepared:
     plain: Pieces
     first: Trial  # with LLVM's own decisions; in full LTO, nearly so
     plain_image_size: int  # of an LTO link
-    dispatchers: set[str]
+    flows: dict[str, Flow]
     resumed: Start | None = None
 
     @property
     def calls(self) -> dict[str, frozenset[str]]:
         return call_graph(self.functions)
+
+    @cached_property
+    def dispatchers(self) -> set[str]:
+        return {name for name, flow in self.flows.items() if flow.dispatches}
 
 
 def function_key(unit: Unit, prepared: Prepared, name: str) -> str:
@@ -81,7 +86,7 @@ def prepare(
         optimised, optimised_functions = "".join(texts), functions
     addresses = set[str]().union(*map(read_addresses, texts))
     calls, tail_calls = call_graph(optimised_functions), read_tail_calls(optimised)
-    prepared = Prepared(functions, addresses, calls, tail_calls, plain, first, size, dispatchers(optimised))
+    prepared = Prepared(functions, addresses, calls, tail_calls, plain, first, size, read_flows(optimised))
     prepared.resumed = start_from_plan(request, old) if old else None
     if not prepared.resumed:
         if shipped and (shipped.decisions or not old):

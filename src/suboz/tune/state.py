@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from suboz.compiler.host import CompilerTimeoutError
 from suboz.compiler.passes import numbers_of
@@ -15,8 +16,9 @@ from suboz.tune.experiment import Experiment, Shift, changed
 from suboz.tune.image import Image, Linked, link
 from suboz.tune.objects import Pieces, name_of
 from suboz.tune.plan import COMPILE
-from suboz.tune.prepare import Prepared
+from suboz.tune.prepare import Prepared, function_key
 from suboz.tune.safety import Safety
+from suboz.tune.speed import most_called
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import ALLOCATIONS, EARLY_PASSES, FRAME_POINTER
 from suboz.tune.unit import (
@@ -88,8 +90,20 @@ class State:
         self.started: set[int] = set()  # the units that do not start plain
         self.settled: set[int] = set()  # those of them that an earlier run has searched
         self._roots = frozenset[str]().union(*(image.roots for image in images))
+        self._hot = self._hot_functions()
         self._has_late_skips: set[int] = set()
         self._backends: dict[int, Backend] = {}
+
+    def _hot_functions(self) -> set[str]:
+        rates, dispatchers = {}, set[str]()
+        for index, ready in self.prepared.items():
+            key_of = partial(function_key, self.units[index], ready)
+            dispatchers.update(map(key_of, ready.dispatchers))
+            # What slows a much-called function without adding instructions is a matter of large cores.
+            for name, flow in ready.flows.items() if index not in self.safety.bare_metal else ():
+                if key_of(name) in self.plain.pieces:
+                    rates[key_of(name)] = {key_of(callee): rate for callee, rate in flow.calls.items()}
+        return dispatchers | most_called(rates, {key: self.plain.pieces[key].code for key in rates})
 
     def resume(self, unsearched: Mapping[int, Trial] | None = None) -> None:
         """Start from the old plan or the shipped policy, in the units where that is sound.
@@ -123,6 +137,7 @@ class State:
                 self.choices[i],
                 self.safety.limits[i],
                 self.linked,
+                self._hot,
             )
             for i in indices
         ]

@@ -1,7 +1,7 @@
 """The search's current state, as the levers see it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -23,6 +23,7 @@ class UnitView:
     choices: Choices
     limits: Limits
     linked: Linked
+    hot: set[str]  # the keys of the functions where a program is likely to spend its time
     _affected: dict[str, frozenset[str]] = field(default_factory=dict)
 
     @cached_property
@@ -54,16 +55,17 @@ class UnitView:
             self._affected[name] = frozenset(key for key in holders if key in self.live)
         return self._affected[name]
 
+    def is_held(self, keys: Iterable[str]) -> bool:
+        """Whether one of these functions is to keep its inlining as it is, for the sake of run time."""
+        return any(key in self.hot and name_of(key) not in self.prepared.dispatchers for key in keys)
+
     def is_adjustable(self, name: str, keeps_calls: bool = False) -> bool:
         """Whether the function may have a setting or skip of its own: one that `keeps_calls`, or any."""
         barred = self.limits.untouchable if keeps_calls else self.limits.fixed_callers
-        if name in barred or name in self.prepared.dispatchers or name not in self.prepared.functions:
+        if name in barred or self.key(name) in self.hot or name not in self.prepared.functions:
             return False
         # What changes a function before it is inlined changes its callers too.
-        slows_dispatch = not keeps_calls and any(
-            self.key(d) in self.affected_by(name) for d in self.prepared.dispatchers
-        )
-        return is_plain_name(name) and not slows_dispatch
+        return is_plain_name(name) and (keeps_calls or self.hot.isdisjoint(self.affected_by(name)))
 
     def adjustable(self, keeps_calls: bool = False) -> list[tuple[str, str]]:
         """The name and key of each live function that may."""

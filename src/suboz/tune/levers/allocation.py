@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from suboz.advisors.allocation import fits_advisors
 from suboz.tune.experiment import Experiment, Shift
+from suboz.tune.objects import name_of
 from suboz.tune.plan import THIN_LTO, is_plain_name
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import ALLOCATION, ALLOCATIONS, FAST_ALLOCATION, USUAL_ALLOCATION
@@ -29,7 +30,7 @@ def _can_advise(view: UnitView) -> bool:
 
 
 def _attaching(view: UnitView) -> Choices:
-    fast = filter(is_plain_name, view.prepared.dispatchers)
+    fast = filter(is_plain_name, map(name_of, view.hot.intersection(view.live)))
     return {_FILE_KEY: USUAL_ALLOCATION, **{(SETTING, name, ALLOCATION): FAST_ALLOCATION for name in fast}}
 
 

@@ -41,19 +41,22 @@ class Site(NamedTuple):
 
 def propose(survey: Survey) -> Iterator[Experiment]:
     by_callee: defaultdict[str, list[Site]] = defaultdict(list)
+    pinned = set()  # callees that keep a call whatever is flipped
     for view in survey.views:
         if view.unit.kind == THIN_LTO:
             yield from _by_attribute(survey, view)
         for call, is_inlined in view.trial.calls:
             if call.caller not in view.limits.fixed_callers and call.callee not in view.limits.fixed_callees:
-                by_callee[view.key(call.callee)].append(
-                    Site(view, call, is_inlined, view.affected_by(call.caller))
-                )
+                site = Site(view, call, is_inlined, view.affected_by(call.caller))
+                if not view.is_held(site.holders):
+                    by_callee[view.key(call.callee)].append(site)
+                elif not is_inlined:
+                    pinned.add(view.key(call.callee))
     only_calls = []
     for callee, sites in by_callee.items():
         made = [site for site in sites if not site.is_inlined]
         inlined = [site for site in sites if site.is_inlined and _may_be_called(survey, site)]
-        if any(site.holders for site in made):
+        if any(site.holders for site in made) and callee not in pinned:
             yield _flip(survey, ("inline", callee), callee, made, is_whole=True)
             if sum(len(site.holders) for site in made) == 1 and _can_vanish(survey, callee, made[0]):
                 only_calls.append((callee, made))
@@ -65,7 +68,8 @@ def propose(survey: Survey) -> Iterator[Experiment]:
             if site.holders:
                 by_site[site.view.key(site.call.caller), site.call.ordinal, site.is_inlined].append(site)
         for (caller, ordinal, is_inlined), copies in by_site.items():
-            if len(copies) < len(inlined if is_inlined else made) and len(by_site) > 1:
+            is_part = len(copies) < len(inlined if is_inlined else made) and len(by_site) > 1
+            if is_part or (callee in pinned and not is_inlined):
                 yield _flip(
                     survey, (caller, callee, ordinal), callee, copies, is_whole=False, others=len(made)
                 )
@@ -154,7 +158,12 @@ def _by_attribute(survey: Survey, view: UnitView) -> Iterator[Experiment]:
             callers[ref].add(key)
     counts = Counter({key: len(keys) for key, keys in callers.items()})
     for name, key in view.adjustable() if can_set(view) else ():
-        if counts[key] and name not in view.limits.fixed_callees and key not in survey.roots:
+        if (
+            counts[key]
+            and name not in view.limits.fixed_callees
+            and key not in survey.roots
+            and not view.is_held(callers[key])
+        ):
             code = view.live[key]
             mean = survey.linked.weights[key] - counts[key] * max(code - _FUNCTION_BYTES // 2, 0)
             change: Choices = {(SETTING, name, SETTINGS[INLINE_ALWAYS].group): INLINE_ALWAYS}

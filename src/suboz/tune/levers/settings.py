@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from suboz.tune.experiment import Experiment, Shift
 from suboz.tune.image import Linked
-from suboz.tune.speed import frame_pointer_toll
+from suboz.tune.objects import name_of
+from suboz.tune.speed import HOT_FRAME_POINTER_TOLL, frame_pointer_toll
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import ATTRIBUTES, FRAME_POINTER, NO_TAIL_CALLS, SETTINGS
 from suboz.tune.unit import SETTING, Choices
 
 UNDO = "undo"
+_UNDO_FOR_SPEED = (UNDO, "hot", FRAME_POINTER)
 _FRAME_POINTER_BYTES = 12  # its saving hardly grows with the function
 _UNDOING_PROMISE = 0.2  # the shipped policy gives every function a frame pointer, and most gain by it
 
@@ -36,7 +38,10 @@ def has_frame_pointer(view: UnitView, name: str) -> bool:
 def charge_for_run_time(experiments: Iterable[Experiment], before: Linked, after: Linked) -> None:
     """Correct the gains of those that add or remove a frame pointer."""
     for experiment in experiments:
-        if experiment.kind in (FRAME_POINTER, (UNDO, FRAME_POINTER)):
+        if experiment.kind == _UNDO_FOR_SPEED:
+            experiment.toll = -HOT_FRAME_POINTER_TOLL
+            experiment.gain -= experiment.toll
+        elif experiment.kind in (FRAME_POINTER, (UNDO, FRAME_POINTER)):
             (key,) = experiment.writes
             if key in before.pieces and key in after.pieces:
                 old, new = before.pieces[key].code, after.pieces[key].code
@@ -47,6 +52,7 @@ def charge_for_run_time(experiments: Iterable[Experiment], before: Linked, after
 
 def propose(survey: Survey) -> Iterator[Experiment]:
     for view in filter(can_set, survey.views):
+        yield from _off_hot_functions(view)
         index = view.unit.index
         is_tuned_by_user = any(word.startswith(("-mtune", "-march", "-mcpu")) for word in view.unit.flags)
         usable = {
@@ -72,3 +78,15 @@ def propose(survey: Survey) -> Iterator[Experiment]:
                 change, kind = {choice: None if undoes else label}, (UNDO, label) if undoes else label
                 expected *= _UNDOING_PROMISE if undoes else 1
                 yield Experiment((index, name, label), kind, {index: change}, writes, expected, shift)
+
+
+def _off_hot_functions(view: UnitView) -> Iterator[Experiment]:
+    """The search starts with the shipped policy's frame pointers, which go by no guess at what is hot."""
+    index = view.unit.index
+    for key in view.live:
+        if key in view.hot and has_frame_pointer(view, name := name_of(key)):
+            changes: dict[int, Choices] = {index: {(SETTING, name, SETTINGS[FRAME_POINTER].group): None}}
+            writes, expected = frozenset([key]), HOT_FRAME_POINTER_TOLL
+            yield Experiment(
+                (index, name, FRAME_POINTER), _UNDO_FOR_SPEED, changes, writes, expected, Shift.NONE
+            )
