@@ -88,6 +88,11 @@ class Build:
         shell(self.command(launcher, *words), self.folder, SUBOZ_PLAN=plan)
         return self._result(stopwatch.read())
 
+    def shuffle(self, folder: Path, seed: int) -> None:
+        """Link the objects in `folder`, this one or a copy, with their functions in a random order."""
+        (folder / self.image.name).unlink()
+        shell([*self._make(), f"LINK_EXTRA='-Wl,--shuffle-sections=.text*={seed}'"], folder)
+
     def _make(self, launcher: str = "") -> list[str]:
         compilers = f"CC={launcher}{self.clang}", f"CXX={launcher}{cxx_driver(self.clang)}"
         return ["make", "--silent", f"--jobs={core_count()}", *compilers]

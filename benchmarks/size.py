@@ -17,11 +17,13 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from builds import LAUNCHER, VARIANTS, Build, Stopwatch, suits
+from builds import LAUNCHER, VARIANTS, Build, Built, Stopwatch, suits
 from plot import size_against_time
 from projects import Project, add_project_options, load, shell
 
@@ -32,6 +34,7 @@ from suboz.workers import core_count
 THRESHOLDS = (0, 15, 25, 45)
 _TIMED = 'date +%s.%N >> build-times; "$@"; status=$?; date +%s.%N >> build-times; exit $status'
 _SAMPLING_SECONDS = 0.2
+_MOST_BUILDS, _ENOUGH_BUILD_SECONDS = 5, 10
 
 Row = dict[str, Any]
 
@@ -75,16 +78,31 @@ def tune(build: Build, budget: float) -> Row:
     }
 
 
-def run_times(check: str, folders: list[Path], runs: int) -> list[float]:
-    """Each image's least CPU time. They take turns, so that a busy spell slows both."""
-    times, outputs = {folder: list[float]() for folder in folders}, set()
-    for folder in folders * runs:
-        stopwatch = Stopwatch()
-        outputs.add(shell(check, folder))
-        times[folder].append(stopwatch.read().cpu_seconds)
+def run_times(build: Build, folders: list[Path], orders: int, shuffles: bool) -> list[float]:
+    """Each image's mean CPU time over orders of its functions, since the order alone is worth some percent.
+
+    For each order the least of a few runs counts. The images take turns, so that a busy spell slows both.
+    """
+    times, outputs = defaultdict[tuple[Path, int], list[float]](list), set()
+    for order in range(orders):
+        for folder in folders if order and shuffles else ():
+            build.shuffle(folder, order)
+        for folder in [*folders, *reversed(folders)]:
+            stopwatch = Stopwatch()
+            outputs.add(shell(build.check, folder))
+            times[folder, order].append(stopwatch.read().cpu_seconds)
     if len(outputs) > 1:
-        raise SystemExit(f"the smaller program prints something else for: {check}")
-    return [min(each) for each in times.values()]
+        raise SystemExit(f"the smaller program prints something else for: {build.check}")
+    return [statistics.mean(min(times[folder, order]) for order in range(orders)) for folder in folders]
+
+
+def quickest_builds(build: Build) -> tuple[Built, Built]:
+    """Plain clang's and ours, in turn. Short ones are repeated, as a single timing varies by tenths."""
+    plain, ours = [build.plain], [build.measure(LAUNCHER)]
+    while len(ours) < _MOST_BUILDS and sum(built.cost.seconds for built in ours) < _ENOUGH_BUILD_SECONDS:
+        plain.append(build.measure())
+        ours.append(build.measure(LAUNCHER))
+    return min(plain, key=attrgetter("cost")), min(ours, key=attrgetter("cost"))
 
 
 def rivals(build: Build) -> dict[str, int]:
@@ -98,10 +116,9 @@ def rivals(build: Build) -> dict[str, int]:
 
 def measure(project: Project, args: argparse.Namespace, folder: Path) -> Row:
     build = Build(project, args.variant, args.clang, folder)
-    (kept := folder / "plain").mkdir()
-    shutil.copy(build.image, kept)
+    kept = shutil.copytree(folder, folder.with_name("plain"))
     row: Row = {"tune": tune(build, args.budget)} if args.budget else {}
-    plain, smaller = build.plain, build.measure(LAUNCHER)
+    plain, smaller = quickest_builds(build)
     row |= {  # each pair is plain clang's figure, then ours
         "size": [plain.size, smaller.size],
         "code": [plain.code, smaller.code],
@@ -109,7 +126,8 @@ def measure(project: Project, args: argparse.Namespace, folder: Path) -> Row:
         "build_cpu_seconds": [plain.cost.cpu_seconds, smaller.cost.cpu_seconds],
     }
     if build.check:
-        row["run_cpu_seconds"] = run_times(build.check, [kept, folder], args.runs)
+        # An LTO link with another flag would not match its plan.
+        row["run_cpu_seconds"] = run_times(build, [kept, folder], args.runs, args.variant == "host")
     return row | ({"rivals": rivals(build)} if args.rivals else {})
 
 
@@ -153,7 +171,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=300, help="0 measures the shipped policy alone")
     parser.add_argument("--variant", choices=VARIANTS, default="host")
     parser.add_argument("--rivals", action="store_true", help="also measure -Os and -inline-threshold")
-    parser.add_argument("--runs", type=int, default=7, help="of each program, before and after")
+    parser.add_argument("--runs", type=int, default=10, help="orders of linking to time each program in")
     parser.add_argument("--plot", type=Path, metavar="SVG", help="draw size against time")
     args = parser.parse_args()
     projects = [p for p in load(args.projects, args.sources, args.names) if suits(p, args.variant)]
@@ -164,7 +182,8 @@ def main() -> None:
     results = {"variant": args.variant, "budget": args.budget, "compiler": compiler, "cores": core_count()}
     for project in projects:
         with tempfile.TemporaryDirectory() as folder:
-            rows[project.name] = measure(project, args, Path(folder))
+            (work := Path(folder, "work")).mkdir()
+            rows[project.name] = measure(project, args, work)
         print(describe(project.name, rows[project.name]), flush=True)
         results |= {"projects": rows, "ratios": (means := summary(list(rows.values())))}
         if args.json:  # after each project, so that a run which is cut short loses nothing
