@@ -6,11 +6,11 @@ from searching import outcome_of, state_of
 
 from suboz.tune.experiment import Experiment, Shift, score
 from suboz.tune.image import Linked
-from suboz.tune.levers import allocation, inlining, settings, skips
+from suboz.tune.levers import allocation, inlining, options, settings, skips
 from suboz.tune.objects import Piece
 from suboz.tune.speed import most_called, read_flows
 from suboz.tune.table import ALLOCATION, FAST_ALLOCATION, FRAME_POINTER, SETTINGS
-from suboz.tune.unit import SETTING
+from suboz.tune.unit import OPTION, SETTING
 
 _CASES = "".join(f"case {n}: x = step(x * {n}) + step({n}) * {n}; break;" for n in range(40))
 INTERPRETER = {
@@ -33,6 +33,18 @@ def test_an_interpreters_loop_gets_no_choice_of_its_own_but_fast_allocation(clan
     assert not any("run" in experiment.writes for experiment in skips.propose_late(survey))
     (attaching,) = allocation.propose_for_units(survey)
     assert attaching.changes[0][SETTING, "run", ALLOCATION] == FAST_ALLOCATION
+
+
+@pytest.mark.parametrize(("shrunk", "gain"), [("run", -100), ("once", 100)])
+def test_what_an_option_saves_in_an_interpreters_loop_counts_against_it(clang, tmp_path, shrunk, gain):
+    write_project(tmp_path, clang, INTERPRETER)
+    state = state_of(tmp_path)[0]
+    before, piece = state.linked, state.linked.pieces[shrunk]
+    after = Linked(before.pieces | {shrunk: piece._replace(code=piece.code - 100)}, {})
+    changes = {0: {(OPTION, "-enable-pre"): "no-pre"}}
+    experiment = Experiment(None, None, changes, frozenset(["run", "once"]), 0, Shift.USUALLY, gain=100)
+    options.charge_for_run_time([experiment], before, after, state.dispatchers)
+    assert (experiment.gain, experiment.saved) == (gain, 100)
 
 
 def flow_of(clang, folder, body):

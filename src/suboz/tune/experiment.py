@@ -15,7 +15,7 @@ from suboz.tune.table import ALLOCATION
 from suboz.tune.unit import OPTION, SETTING, SKIP, Choices
 
 _MAX_FAILURES = 3
-_LEVERS = {OPTION: "options", SETTING: "function settings", SKIP: "skipped passes"}
+LEVERS = {OPTION: "options", SETTING: "function settings", SKIP: "skipped passes"}
 
 
 class Shift(IntEnum):
@@ -49,7 +49,7 @@ class Experiment:
         first_key = next(key for change in self.changes.values() for key in change)
         if not self.reads and first_key[-1] == ALLOCATION:
             return "register allocation"
-        return "inlining" if self.reads else _LEVERS[first_key[0]]
+        return "inlining" if self.reads else LEVERS[first_key[0]]
 
 
 def changed(choices: Choices, changes: Iterable[Choices]) -> Choices:

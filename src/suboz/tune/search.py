@@ -130,6 +130,7 @@ class Search:
         for outcome in state.compile(planned.batches, self.deadline - closing):
             score(outcome.experiments, before, outcome.linked, outcome.faults)
             settings.charge_for_run_time(outcome.experiments, before, outcome.linked)
+            options.charge_for_run_time(outcome.experiments, before, outcome.linked, state.dispatchers)
             for experiment in outcome.experiments:
                 if not outcome.failed.isdisjoint(experiment.changes):
                     self.history.failures[experiment.name] += 1

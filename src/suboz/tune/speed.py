@@ -87,3 +87,11 @@ def frame_pointer_toll(code_with: int, code_without: int) -> float:
     Where it adds more than its own prologue, a quick path that needed no frame now sets one up.
     """
     return _BYTES_PER_SLOW_BYTE * max(code_with - code_without - _PLAIN_PROLOGUE, 0)
+
+
+def dispatcher_toll(code_before: int, code_after: int) -> float:
+    """Bytes to take off the gain of an option for a whole file, so that what it saves here counts against it.
+
+    Options that shrink an interpreter's loop by a tenth can slow the whole program by 5%.
+    """
+    return _BYTES_PER_SLOW_BYTE * max(code_before - code_after, 0)

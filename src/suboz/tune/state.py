@@ -90,20 +90,22 @@ class State:
         self.started: set[int] = set()  # the units that do not start plain
         self.settled: set[int] = set()  # those of them that an earlier run has searched
         self._roots = frozenset[str]().union(*(image.roots for image in images))
+        self.dispatchers = {
+            function_key(units[i], ready, name) for i, ready in prepared.items() for name in ready.dispatchers
+        }
         self._hot = self._hot_functions()
         self._has_late_skips: set[int] = set()
         self._backends: dict[int, Backend] = {}
 
     def _hot_functions(self) -> set[str]:
-        rates, dispatchers = {}, set[str]()
+        rates = {}
         for index, ready in self.prepared.items():
             key_of = partial(function_key, self.units[index], ready)
-            dispatchers.update(map(key_of, ready.dispatchers))
             # What slows a much-called function without adding instructions is a matter of large cores.
             for name, flow in ready.flows.items() if index not in self.safety.bare_metal else ():
                 if key_of(name) in self.plain.pieces:
                     rates[key_of(name)] = {key_of(callee): rate for callee, rate in flow.calls.items()}
-        return dispatchers | most_called(rates, {key: self.plain.pieces[key].code for key in rates})
+        return self.dispatchers | most_called(rates, {key: self.plain.pieces[key].code for key in rates})
 
     def resume(self, unsearched: Mapping[int, Trial] | None = None) -> None:
         """Start from the old plan or the shipped policy, in the units where that is sound.

@@ -1,9 +1,11 @@
 """LLVM options, for a whole unit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from suboz.shipped import options as shipped
-from suboz.tune.experiment import Experiment, Shift
+from suboz.tune.experiment import LEVERS, Experiment, Shift
+from suboz.tune.image import Linked
+from suboz.tune.speed import dispatcher_toll
 from suboz.tune.survey import Survey, UnitView
 from suboz.tune.table import AARCH64, ALL_OPTIONS, ARM, EXPERIMENTAL, OPTIONS, PASS_OPTIONS, X86, Choice
 from suboz.tune.unit import OPTION, Choices
@@ -29,6 +31,19 @@ def propose(survey: Survey) -> Iterator[Experiment]:
         if chosen.keys().isdisjoint(usable) and (change := _shipped_set(view)):
             expected = weight * _SET_PROMISE
             yield Experiment((index, "set"), "set", {index: change}, writes, expected, Shift.USUALLY)
+
+
+def charge_for_run_time(
+    experiments: Iterable[Experiment], before: Linked, after: Linked, dispatchers: set[str]
+) -> None:
+    """A dispatcher gets no choice of its own, but an option reaches it with the rest of its unit."""
+    present = dispatchers & before.pieces.keys() & after.pieces.keys()
+    for experiment in experiments:
+        if (reached := present & experiment.writes) and experiment.lever == LEVERS[OPTION]:
+            experiment.toll = sum(
+                dispatcher_toll(before.pieces[k].code, after.pieces[k].code) for k in reached
+            )
+            experiment.gain -= experiment.toll
 
 
 def _usable(view: UnitView, options: dict[str, Choice]) -> dict[str, Choice]:
