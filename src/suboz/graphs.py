@@ -46,5 +46,10 @@ def components(graph: Mapping[str, Iterable[str]]) -> list[list[str]]:
     return found
 
 
+def cycles(graph: Mapping[str, Iterable[str]]) -> list[list[str]]:
+    """The components in which a walk can go round."""
+    return [group for group in components(graph) if len(group) > 1 or group[0] in graph[group[0]]]
+
+
 def on_cycles(graph: Mapping[str, Iterable[str]]) -> set[str]:
-    return {node for group in components(graph) for node in group if len(group) > 1 or node in graph[node]}
+    return {node for group in cycles(graph) for node in group}

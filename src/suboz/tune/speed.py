@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from suboz.compiler.ir import read_blocks, read_definitions
-from suboz.graphs import components
+from suboz.graphs import components, cycles
 
 _MANY_CASES = 32
 _TURNS, _NESTING = 8, 2  # what a loop is taken to make, and how many loops deep that is believed
@@ -52,7 +52,7 @@ def _open_loops(graph: Graph, wide: set[str]) -> tuple[dict[str, float], bool]:
     turns, dispatches = dict.fromkeys(graph, 1.0), False
     position = {label: number for number, label in enumerate(graph)}
     for _ in range(_NESTING):
-        for loop in [group for group in components(graph) if len(group) > 1 or group[0] in graph[group[0]]]:
+        for loop in cycles(graph):
             head = min(loop, key=position.__getitem__)
             ways = max((len(graph[label]) for label in wide.intersection(loop)), default=0)
             dispatches |= ways > 0
