@@ -111,9 +111,17 @@ def test_the_library_at_a_glance(shell, tmp_path):
     example = blocks("library", "python")[0].replace("print(tuned", "tuned.plan or exit(); print(tuned")
     assert any("% smaller" in shell(example, "python", budget) for budget in BUDGETS)
     assert entries_in(tmp_path) and (tmp_path / "size.html").exists()
+
+
+@pytest.mark.parametrize("needs_extra", [False, True])
+def test_the_librarys_names_can_be_imported(shell, needs_extra):
     rows = re.findall(r"^\| (`.*`) \| `(suboz[\w.]*)` \|", page("library"), re.MULTILINE)
     names = {(module, name) for cell, module in rows for name in re.findall(r"`(\w+)", cell)}
     assert names >= {("suboz", name) for name in suboz.__all__}
+    if needs_extra:
+        pytest.importorskip("gymnasium")
+    else:
+        names = {(module, name) for module, name in names if module != "suboz.train.environment"}
     shell("\n".join(f"from {module} import {name}" for module, name in sorted(names)), "python")
 
 
